@@ -1,4 +1,4 @@
-"""The index of stored blueprints. Files are there before their row, and are deleted only once it is gone."""
+"""The index of stored blueprints. Files are written before their row, and deleted only once it is gone."""
 
 import sqlite3
 from collections.abc import Collection, Iterable
@@ -10,6 +10,8 @@ from roost.core.pinned import Pinned
 
 
 class BlueprintRow(msgspec.Struct, frozen=True, array_like=True):
+    """One stored version of a blueprint."""
+
     digest: str
     id: str
     description: str | None
@@ -28,21 +30,23 @@ class BlueprintRow(msgspec.Struct, frozen=True, array_like=True):
 
 
 class BlueprintIndex:
+    """Reads and writes the `blueprints` table."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
     def rows(self) -> dict[str, BlueprintRow]:
-        """By digest, oldest first."""
+        """Returns all rows by digest, oldest first."""
         found = self._db.execute(f"SELECT {', '.join(BlueprintRow.__struct_fields__)} FROM blueprints ORDER BY rowid")
         return {row[0]: msgspec.convert(row, BlueprintRow, strict=False) for row in found}
 
     def listed(self) -> dict[str, BlueprintRow]:
-        """By id: those that were added, and their components."""
+        """Returns, by id, the blueprints that were added and their components."""
         rows = self.rows()
         return {rows[digest].id: rows[digest] for row in rows.values() if row.added for digest in row.digests}
 
     def agents(self) -> dict[str, list[str]]:
-        """Their names, by the digest of their blueprint."""
+        """Returns the names of agents, by the digest of their blueprint."""
         names: dict[str, list[str]] = {}
         sql = "SELECT blueprints, name FROM agents WHERE blueprints IS NOT NULL AND +removed_at IS NULL ORDER BY +rowid"
         for digests, name in self._db.execute(sql):
@@ -50,7 +54,10 @@ class BlueprintIndex:
         return names
 
     def trusted(self) -> set[str]:
-        """Their digests. A stranger's component has a say in the prompt and the tools of whatever uses it."""
+        """Returns the digests of trusted blueprints.
+
+        One with a stranger's component needs consent, since a component shapes the prompt and tools of its user.
+        """
         rows = self.rows()
         own = {digest for digest, row in rows.items() if row.own}
         return {digest for digest, row in rows.items() if row.consent == row.parts or own.issuperset(row.digests)}
@@ -65,25 +72,34 @@ class BlueprintIndex:
             self._db.execute(f"INSERT OR REPLACE INTO blueprints VALUES ({', '.join('?' * len(values))})", values)
 
     def pin(self, agent_id: str, pinned: Pinned | None) -> None:
-        """In the agent's own commit, so that a removal either sees the agent or is seen by it."""
+        """Records an agent's blueprint. It is in the agent's own commit, so a removal sees it or is seen by it."""
         digests = " ".join(pinned.digests) if pinned else None
         sql = "UPDATE agents SET blueprints = ?1 WHERE id = ?2 AND blueprints IS NOT ?1"
         if self._db.execute(sql, (digests, agent_id)).rowcount and pinned:
-            if pinned.digests - (rows := self.rows()).keys() or self._is_gone(rows[pinned.digests[0]]):
+            rows = self.rows()
+            if pinned.digests - rows.keys() or self._is_gone(rows[pinned.digests[0]]):
                 raise RoostError("not_found", f"{pinned.id} has just been removed; add it again")
             self.bring_back(agent_id)
 
     def bring_back(self, agent_id: str) -> None:
-        """An agent's blueprint counts as added, unless an id in it has come to mean other files."""
+        """Marks an agent's blueprint as added, unless an id in it has come to mean other files."""
         (digests,) = self._db.execute("SELECT blueprints FROM agents WHERE id = ?", (agent_id,)).fetchone()
-        if not digests or (root := (rows := self.rows())[digests.partition(" ")[0]]).added or root.private:
+        if not digests:
             return
-        listed, (_, *parts) = self.listed(), digests.split()
+        rows = self.rows()
+        root_digest, *parts = digests.split()
+        root = rows[root_digest]
+        if root.added or root.private:
+            return
+        listed = self.listed()
         if all(listed.get(rows[digest].id, rows[digest]).digest == digest for digest in digests.split()):
             self.put([msgspec.structs.replace(root, parts=" ".join(parts), added=True, removed=False, kept=False)])
 
     def forget_unused(self, held: Collection[str]) -> list[BlueprintRow]:
-        """Gives the rows that stay. An agent in the trash counts, as does a turn whose agent has moved on."""
+        """Deletes the rows that nothing uses, and returns the rest.
+
+        An agent in the trash counts as a use, as does a running turn whose agent has changed to another blueprint.
+        """
         rows, needed = self.rows(), set(held)
         for (digests,) in self._db.execute("SELECT DISTINCT blueprints FROM agents WHERE blueprints IS NOT NULL"):
             needed.update(digests.split())
@@ -94,5 +110,5 @@ class BlueprintIndex:
         return [row for row in rows.values() if row.digest in needed]
 
     def _is_gone(self, row: BlueprintRow) -> bool:
-        """Not for the child of an agent that came out of the trash and could not bring it back."""
+        """Whether a removed blueprint is barred to a new agent. A child may share it with a restored parent."""
         return row.removed and row not in self.listed().values() and len(self.agents()[row.digest]) == 1

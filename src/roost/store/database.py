@@ -16,7 +16,7 @@ _CHECKED_AT_START_BYTES = 16 * limits.MIB
 
 
 class Locked(RoostError):
-    """Another program holds the database's lock. Like a full disk, this passes."""
+    """Another program holds the database's lock. Like a full disk, this is temporary."""
 
 
 def open_for_writing(path: str) -> sqlite3.Connection:
@@ -38,7 +38,7 @@ def open_for_reading(path: str) -> sqlite3.Connection:
 
 
 def check(path: str, *, thorough: bool) -> None:
-    """Raises RoostError. Reads only, so that not even a checkpoint touches a damaged file."""
+    """Raises RoostError if the file is damaged or too new. It only reads, so not even a checkpoint touches it."""
     with open(path, "rb") as file:
         header = file.read(100)
     if not header.startswith(b"SQLite format 3\0") or int.from_bytes(header[68:72]) != _APPLICATION_ID:
@@ -82,7 +82,7 @@ def _connect(path: str, mode: str) -> sqlite3.Connection:
 
 
 def _create(path: str) -> None:
-    """Under another name at first, so that an empty or half-made roost.db always means damage."""
+    """Creates the database under another name first, so that an empty or half-made roost.db always means damage."""
     if os.path.exists(f"{path}-wal") and os.path.getsize(f"{path}-wal"):
         raise damaged(path, "it is missing, but its log of recent changes is there")
     draft = f"{path}.new"

@@ -21,11 +21,11 @@ _ADD = """
         known_usd = known_usd + excluded.known_usd, counted_usd = counted_usd + excluded.counted_usd,
         estimated_usd = estimated_usd + excluded.estimated_usd"""
 _FIGURES = "input_tokens, output_tokens, cost_usd, known_usd, counted_usd, estimated_usd"
-_RECENT_EVENTS = 1000  # of an agent, among which a call that has just ended is looked for
+_RECENT_EVENTS = 1000  # how many of an agent's events are searched for a call that has just ended
 
 
 class Amounts(NamedTuple):
-    """What one event adds. An unknown figure is None, which makes every total that it joins unknown too."""
+    """What one event adds to the totals. An unknown figure is None, which makes every total with it unknown too."""
 
     input_tokens: int | None
     output_tokens: int | None
@@ -43,6 +43,8 @@ class Amounts(NamedTuple):
 
 
 class Charge(NamedTuple):
+    """The time and cost of one model call."""
+
     time: float
     agent_id: str
     usd: float | None
@@ -50,6 +52,8 @@ class Charge(NamedTuple):
 
 
 class Ledger:
+    """Reads and writes what was spent, and the model calls that are in flight."""
+
     def __init__(self, within: Queries) -> None:
         self._db = within._db
 
@@ -67,7 +71,7 @@ class Ledger:
             self._db.execute(sql, (day, group, spent.counted_usd))
 
     def spent(self, scope: Literal["day", "group"], name: str) -> float:
-        """As caps count it."""
+        """Returns the spending of a day or a group, as caps count it."""
         row = self._db.execute("SELECT usd FROM spending WHERE scope = ? AND name = ?", (scope, name)).fetchone()
         return row[0] if row else 0.0
 
@@ -84,7 +88,10 @@ class Ledger:
         return self._costs(sql, group, agent_id)
 
     def message_costs(self, group: str | None, agent_id: str | None) -> list[Cost]:
-        """A message is in the group that it spent in, or else in its agent's. One that spent in two is in neither."""
+        """Returns the cost of each message.
+
+        A message is in the group that it spent in, or else in its agent's. One that spent in two is in neither.
+        """
         its_group = "json_extract(a.setup, '$.spec.group')"
         ever_in_it = f"({its_group} = ?1 OR a.id IN (SELECT agent_id FROM ledger WHERE grp = ?1))"
         in_group = "?1 IS NULL" if group is None else f"{ever_in_it} AND coalesce(m.grp, {its_group}) = ?1"
@@ -101,12 +108,12 @@ class Ledger:
         return (Charge(*row) for row in self._db.execute(sql, (after, until, group)))
 
     def erased(self) -> list[str]:
-        """The agents that are gone, but still have rows of their own."""
+        """Returns the agents that have been erased, but still have rows of their own."""
         sql = "SELECT agent_id FROM ledger WHERE agent_id NOT IN ('', ?) EXCEPT SELECT id FROM agents"
         return [agent_id for (agent_id,) in self._db.execute(sql, (NO_AGENT,))]
 
     def fold(self, agent_ids: Sequence[str]) -> None:
-        """What they spent stays, in one row for each day and group."""
+        """Merges the rows of erased agents into one for each day and group, so that the totals stay."""
         theirs = f"SELECT day, '', grp, '(erased)', {_FIGURES} FROM ledger WHERE agent_id = ?"
         for agent_id in agent_ids:
             self._db.execute(f"INSERT INTO ledger (day, agent_id, grp, agent, {_FIGURES}) {theirs} {_ADD}", (agent_id,))

@@ -1,4 +1,4 @@
-"""The outbox: what is to be posted outside, and what has lately become of such posts."""
+"""The outbox: the posts that are to go to outlets, and what became of the recent ones."""
 
 import time
 from collections.abc import Sequence
@@ -11,12 +11,16 @@ State = Literal["waiting", "sent", "failed", "dropped"]
 
 
 class Address(NamedTuple):
+    """Where a post goes."""
+
     outlet: str
     lane: str  # a chat's name, else the outlet's again. The posts of one lane leave in order.
     thread: str = ""
 
 
 class PostRow(NamedTuple):
+    """One post in the outbox."""
+
     id: int
     outlet: str
     lane: str
@@ -39,6 +43,8 @@ class PostRow(NamedTuple):
 
 
 class OutletHealth(NamedTuple):
+    """How an outlet's recent posts have fared."""
+
     waiting: int
     failed: int
     last_sent: float | None
@@ -50,6 +56,8 @@ _OF_OPEN_REQUEST = "EXISTS (SELECT 1 FROM requests WHERE id = request_id AND sta
 
 
 class Outbox:
+    """Reads and writes the outbox, and the senders and threads of outside chats."""
+
     def __init__(self, within: Queries) -> None:
         self._db = within._db
 
@@ -63,7 +71,7 @@ class Outbox:
         request_id: str | None = None,
         edits: int | None = None,
     ) -> None:
-        """Nothing is added for a cause that this outlet has had."""
+        """Queues the posts for one cause, unless the outlet has had that cause already."""
         if self.has(to.outlet, cause):
             return
         columns = "outlet, lane, thread, cause, agent_id, request_id, edits, created_at, body"
@@ -72,14 +80,14 @@ class Outbox:
         self._trim(to.outlet)
 
     def add_tried(self, to: Address, cause: str, body: str, error: str | None) -> None:
-        """A post that has gone ahead of the queue, and is not to be tried again."""
+        """Records a post that was sent ahead of the queue, and is not to be tried again."""
         columns = "outlet, lane, thread, cause, body, state, error, attempts, created_at, tried_at"
         row = *to, cause, body, "failed" if error else "sent", error, 1, time.time(), time.time()
         self._all(f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
         self._trim(to.outlet)
 
     def _trim(self, outlet: str) -> None:
-        """Past the limit the oldest are given up, and requests last of all."""
+        """Keeps the outbox within its limit. The oldest posts are given up first, and requests last of all."""
         waiting = "outlet = ? AND state = 'waiting' ORDER BY request_id IS NULL, id DESC LIMIT -1 OFFSET ?"
         for (cause,) in self._all(f"SELECT cause FROM outbox WHERE {waiting}", outlet, limits.OUTBOX_POSTS):
             self.give_up(outlet, cause, "failed", f"the outbox was at its limit of {limits.OUTBOX_POSTS:,} posts")
@@ -96,7 +104,7 @@ class Outbox:
         self._all(f"UPDATE outbox SET {tried} WHERE id = ?4", time.time(), retry_after, error, post_id)
 
     def give_up(self, outlet: str, cause: str, state: State, why: str) -> None:
-        """All that is left of one cause, so that no button follows a text with a part missing."""
+        """Gives up all waiting posts of one cause, so that no button follows a text with a part missing."""
         left = "outlet = ? AND cause = ? AND state = 'waiting'"
         self._all(f"UPDATE outbox SET state = ?, error = ? WHERE {left}", state, why, outlet, cause)
 
@@ -133,7 +141,7 @@ class Outbox:
         self._all("INSERT OR IGNORE INTO chat_senders VALUES (?, ?)", chat, sender)
 
     def senders_in(self, chat: str) -> set[str]:
-        """Those who were listed when they wrote there."""
+        """Returns the senders who were on the allowed list when they wrote in this chat."""
         return {sender for (sender,) in self._all("SELECT sender FROM chat_senders WHERE chat = ?", chat)}
 
     def keep_thread(self, schedule_id: str, agent_id: str, thread: str) -> None:

@@ -1,4 +1,4 @@
-"""Every read of the database."""
+"""The reads of agents, messages, requests, schedules and events."""
 
 import sqlite3
 from bisect import bisect_left
@@ -25,7 +25,7 @@ _AGENTS = """
         EXISTS (SELECT 1 FROM messages INDEXED BY failures WHERE agent_id = agents.id AND failure),
         work, weakened
     FROM agents"""
-# By the stopwatch of its turn, which the store lends to SQL. With none, as after a crash, it is what was last saved.
+# The time on its turn's stopwatch, which the store exposes to SQL. With none, as after a crash, the last saved time.
 SECONDS_USED = "coalesce(iif(claimed, stopwatch({id}), NULL), seconds_used)"
 _MESSAGES = f"""
     SELECT m.seq, m.id, agent_id, chat, status, claimed, suspicion, blocked, blocked_on, blocked_until, request_id,
@@ -39,7 +39,7 @@ _MESSAGES = f"""
     FROM messages m JOIN agents a ON a.id = agent_id AND NOT erasing"""
 _GROUP, _DIR = "json_extract(setup, '$.spec.group')", "json_extract(setup, '$.spec.dir')"  # as they are indexed
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
-_FIRST_IN_CHAT = "min(place << 56 | seq) & ~(-1 << 56)"  # its seq
+_FIRST_IN_CHAT = "min(place << 56 | seq) & ~(-1 << 56)"  # the seq of the message that is first by place, then by seq
 _OPEN_TASKS = "messages INDEXED BY open_tasks WHERE parent_id IS NOT NULL AND ended_at IS NULL"
 _SCHEDULES = """
     SELECT s.id, s.agent_id, a.name, s.chat, text, timing, next_run, paused, failures, last_message, m.status, m.blocked
@@ -54,12 +54,16 @@ _REQUESTS = """
 
 
 class Queries:
+    """Reads the database through one connection. `Store.read` passes one to each query."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
     @property
     def blueprints(self) -> BlueprintIndex:
         return BlueprintIndex(self._db)
+
+    # Agents
 
     def agent(self, agent_id: str) -> AgentRow | None:
         return self._first(AgentRow, f"{_AGENTS} WHERE id = ?", agent_id)
@@ -71,7 +75,7 @@ class Queries:
         return self.agents_at(self.positions(group))
 
     def positions(self, group: str | None, offset: int = 0, limit: int | None = None) -> list[int]:
-        """Where the agents of a listing are, oldest first. This reads only an index."""
+        """Returns the rowids of one page of agents, oldest first. This reads only an index."""
         sql = f"SELECT rowid FROM {_listed(group)} ORDER BY rowid LIMIT ? OFFSET ?"
         return [position for (position,) in self._db.execute(sql, (group, limit or -1, offset))]
 
@@ -80,8 +84,7 @@ class Queries:
         return self._all(AgentRow, f"{_AGENTS} WHERE {there}", str(list(positions)))
 
     def count_agents(self, group: str | None) -> int:
-        count: int = self._db.execute(f"SELECT count(*) FROM {_listed(group)}", (group,)).fetchone()[0]
-        return count
+        return self._count(_listed(group), group)
 
     def names_from(self, prefix: str, most: int) -> list[str]:
         begins = "name >= ?1 AND name < ?1 || '~' AND removed_at IS NULL"
@@ -92,7 +95,7 @@ class Queries:
         return self._all(AgentRow, f"{_AGENTS} WHERE removed_at IS NOT NULL AND NOT erasing ORDER BY removed_at")
 
     def in_trash(self, which: str) -> AgentRow | None:
-        """By id, or by name: then the one that was removed last."""
+        """Finds an agent in the trash by id, or else the last one removed of that name."""
         removed = f"{_AGENTS} WHERE removed_at IS NOT NULL AND NOT erasing"
         by_name = f"{removed} AND name = ? ORDER BY removed_at DESC, rowid DESC LIMIT 1"
         return self._first(AgentRow, f"{removed} AND id = ?", which.lower()) or self._first(AgentRow, by_name, which)
@@ -102,7 +105,7 @@ class Queries:
         return self._all(AgentRow, f"{_AGENTS} INDEXED BY removed_from_pods WHERE {removed} ORDER BY removed_at")
 
     def agents_working_in(self, directory: str) -> list[AgentRow]:
-        """Those, not removed, whose directory is this one or is below it."""
+        """Returns the agents, not removed, whose directory is this one or is below it."""
         below = f"{_DIR} >= ?1 AND {_DIR} < ?1 || '0' AND ({_DIR} = ?1 OR {_DIR} >= ?1 || '/')"  # 0 follows /
         return self._all(AgentRow, f"{_AGENTS} INDEXED BY directories WHERE removed_at IS NULL AND {below}", directory)
 
@@ -110,7 +113,7 @@ class Queries:
         return next((agent for agent in self.agents_working_in(directory) if agent.id != besides), None)
 
     def users_of(self, directory: str, besides: str) -> list[AgentRow]:
-        """Those, not removed, whose `dir` or `data_dir` would go with this directory."""
+        """Returns the agents, not removed, whose `dir` or `data_dir` would be deleted with this directory."""
         data = "json_extract(setup, '$.spec.data_dir')"
         below = f"{data} IS NOT NULL AND substr({data} || '/', 1, length(?1) + 1) = ?1 || '/'"
         sql = f"{_AGENTS} INDEXED BY data_directories WHERE removed_at IS NULL AND {below}"
@@ -118,24 +121,38 @@ class Queries:
         return [agent for agent in users if agent.id != besides]
 
     def agents_with_a_data_dir(self) -> list[AgentRow]:
-        """Those in the trash too."""
+        """Returns the agents that were given a `data_dir`, including those in the trash."""
         given = "json_extract(setup, '$.spec.data_dir') IS NOT NULL"
         return self._all(AgentRow, f"{_AGENTS} INDEXED BY data_directories WHERE {given}")
-
-    def tokens(self) -> dict[str, Token]:
-        """By their digests."""
-        rows = self._db.execute("SELECT digest, name, scope, created_at FROM tokens ORDER BY rowid")
-        return {digest: Token(*fields) for digest, *fields in rows}
 
     def children(self, agent_id: str) -> list[AgentRow]:
         return self._all(AgentRow, f"{_AGENTS} WHERE parent_id = ? AND removed_at IS NULL ORDER BY rowid", agent_id)
 
     def ancestors(self, agent_id: str) -> list[str]:
-        """Their ids, the parent first."""
+        """Returns the ids of an agent's ancestors, the parent first."""
         sql = """
             WITH RECURSIVE line (id) AS (SELECT ? UNION SELECT parent_id FROM agents JOIN line USING (id))
             SELECT id FROM line WHERE id IS NOT NULL"""
         return [found for (found,) in self._db.execute(sql, (agent_id,))][1:]
+
+    def agents_at_work_in(self, directory: str, most: int) -> list[AgentRow]:
+        """Returns the agents that have an open message and may write in this directory."""
+        busy = f"id IN (SELECT DISTINCT agent_id FROM {_OPEN}) AND removed_at IS NULL AND NOT stopped"
+        there = f"{_DIR} = ? AND json_extract(setup, '$.spec.approval') != 'readonly'"
+        sql = f"{_AGENTS} INDEXED BY directories WHERE {busy} AND {there} LIMIT ?"
+        return self._all(AgentRow, sql, directory, most)
+
+    def agents_that_may_restart(self) -> list[AgentRow]:
+        """Returns the agents whose program has ended, and that have a restart policy or are Python agents."""
+        ended = "exited IS NOT NULL AND removed_at IS NULL AND NOT stopped"
+        may = "json_extract(setup, '$.spec.restart_policy') != 'never' OR json_extract(setup, '$.spec.kind') = 'python'"
+        return self._all(AgentRow, f"{_AGENTS} INDEXED BY restartable WHERE {ended} AND ({may})")
+
+    def agents_due_to_start(self) -> list[AgentRow]:
+        due = "start_is_due AND removed_at IS NULL AND NOT stopped"
+        return self._all(AgentRow, f"{_AGENTS} INDEXED BY due_starts WHERE {due}")
+
+    # Messages
 
     def message(self, message_id: str) -> MessageRow | None:
         return self._first(MessageRow, f"{_MESSAGES} WHERE m.id = ?", message_id)
@@ -151,11 +168,11 @@ class Queries:
         return row[0] if row else None
 
     def count_by_status(self) -> dict[str, int]:
-        """Nearly all are ok, and those are counted without being read."""
+        """Counts messages by status. Nearly all are ok, and those are counted without being read."""
         bad = "messages INDEXED BY bad_ends WHERE ended_at IS NOT NULL AND status != 'ok'"
         sql = " UNION ALL ".join(f"SELECT status, count(*) FROM {some} GROUP BY status" for some in (_OPEN, bad))
         counts = dict(self._db.execute(sql))
-        return counts | {"ok": self._db.execute("SELECT count(*) FROM messages").fetchone()[0] - sum(counts.values())}
+        return counts | {"ok": self._count("messages") - sum(counts.values())}
 
     def open_messages(self, agent_id: str) -> list[MessageRow]:
         return self._messages_among(f"SELECT seq FROM {_OPEN} AND agent_id = ?", agent_id)
@@ -165,15 +182,15 @@ class Queries:
         return {agent_id for (agent_id,) in self._db.execute(sql, (msgspec.json.encode(agent_ids).decode(),))}
 
     def last_open(self, agent_id: str) -> MessageRow | None:
-        return next(iter(self._messages_among(f"SELECT max(seq) FROM {_OPEN} AND agent_id = ?", agent_id)), None)
+        return self._message_at(f"SELECT max(seq) FROM {_OPEN} AND agent_id = ?", agent_id)
 
     def head(self, agent_id: str, chat: str) -> MessageRow | None:
-        """The message that a chat is on, or will take next."""
+        """Returns the message that a chat is on, or will take next."""
         first = f"SELECT seq FROM {_OPEN} AND agent_id = ? AND chat = ? ORDER BY place, seq LIMIT 1"
-        return next(iter(self._messages_among(first, agent_id, chat)), None)
+        return self._message_at(first, agent_id, chat)
 
     def heads(self, agent_id: str | None = None) -> list[MessageRow]:
-        """The head of each chat that has one: of an agent, or of the whole fleet."""
+        """Returns the head of each chat that has one: of an agent, or of the whole fleet."""
         if agent_id is None:
             return self._messages_among(f"SELECT {_FIRST_IN_CHAT} FROM {_OPEN} GROUP BY agent_id, chat")
         return self._messages_among(f"SELECT {_FIRST_IN_CHAT} FROM {_OPEN} AND agent_id = ? GROUP BY chat", agent_id)
@@ -186,11 +203,11 @@ class Queries:
         return self._messages_among(f"SELECT seq FROM {_OPEN} AND agent_id = ? AND status = 'running'", agent_id)
 
     def open_tasks(self, message_id: str) -> list[MessageRow]:
-        """What this message has asked of children, and is still to hear of."""
+        """Returns the tasks that this message has given to children, and that have not ended."""
         return self._messages_among(f"SELECT seq FROM {_OPEN_TASKS} AND parent_id = ?", message_id)
 
     def dependencies(self, message_id: str) -> list[MessageRow]:
-        """What this message is to come after."""
+        """Returns the messages that this one is to come after."""
         ids = "SELECT after_id FROM dependencies WHERE message_id = ?"
         return self._messages_among(f"SELECT seq FROM messages WHERE id IN ({ids})", message_id)
 
@@ -199,7 +216,7 @@ class Queries:
         return self._messages_among(f"SELECT seq FROM messages WHERE id IN ({ids}) AND ended_at IS NULL", message_id)
 
     def dependants_from(self, failed: MessageRow) -> list[MessageRow]:
-        """Those that come after it or a later message of its chat, and are queued or were cancelled for that reason."""
+        """Returns the dependants that never ran, of a failed message and of the later ones in its chat."""
         its_chat = "SELECT id FROM messages WHERE agent_id = ? AND chat = ? AND seq >= ? AND (ended_at OR NOT is_retry)"
         ids = f"SELECT message_id FROM dependencies WHERE after_id IN ({its_chat})"
         never_ran = "status = 'queued' OR status = 'cancelled' AND +failure"
@@ -207,22 +224,22 @@ class Queries:
         return self._messages_among(sql, failed.agent_id, failed.chat, failed.seq)
 
     def retry_behind(self, message: MessageRow) -> MessageRow | None:
-        """The last open retry in its chat that is younger than it."""
+        """Returns the last open retry in the message's chat that is younger than the message."""
         sql = f"SELECT max(seq) FROM {_OPEN} AND agent_id = ? AND chat = ? AND seq > ? AND is_retry"
-        return next(iter(self._messages_among(sql, message.agent_id, message.chat, message.seq)), None)
+        return self._message_at(sql, message.agent_id, message.chat, message.seq)
 
     def waiting_for(self, agent_id: str) -> list[MessageRow]:
-        """The messages that are still to hear from this agent, as parents or dependants."""
+        """Returns the open messages that wait for this agent, as parents or dependants."""
         theirs = f"FROM {_OPEN} AND agent_id = ?1"
         dependants = f"SELECT message_id FROM dependencies WHERE after_id IN (SELECT id {theirs})"
         ids = f"SELECT parent_id {theirs} UNION {dependants}"
         return self._messages_among(f"SELECT seq FROM messages WHERE id IN ({ids}) AND ended_at IS NULL", agent_id)
 
     def first_message(self, agent_id: str) -> MessageRow | None:
-        return next(iter(self._messages_among("SELECT min(seq) FROM messages WHERE agent_id = ?", agent_id)), None)
+        return self._message_at("SELECT min(seq) FROM messages WHERE agent_id = ?", agent_id)
 
     def awaited_work(self, agent_id: str) -> list[MessageRow]:
-        """An agent's ok messages whose work a dependant has yet to take in."""
+        """Returns an agent's ok messages whose work a dependant has yet to take in."""
         waiting = "SELECT id FROM messages INDEXED BY taking_in WHERE must_take_in AND ended_at IS NULL"
         ids = f"SELECT after_id FROM dependencies WHERE message_id IN ({waiting})"
         return self._messages_among(
@@ -230,62 +247,38 @@ class Queries:
         )
 
     def hides_its_cost(self, agent_id: str) -> MessageRow | None:
-        """A message of unknown cost, if none has had a known one since the agent was last changed."""
+        """Returns a message of unknown cost, if none has had a known cost since the agent was last changed."""
         last = "SELECT max(seq) FROM messages WHERE agent_id = ? AND ended_at IS NOT NULL AND"
         (priced,) = self._db.execute(f"{last} cost_usd > 0", (agent_id,)).fetchone()
         sql = "SELECT max(seq) FROM events WHERE agent_id = ? AND seq > ? AND type = ?"
         (changed,) = self._db.execute(sql, (agent_id, priced or 0, AgentChanged.type)).fetchone()
         if priced and not changed:
             return None
-        return next(iter(self._messages_among(f"{last} cost_usd IS NULL AND seq > ?", agent_id, changed or 0)), None)
-
-    def agents_at_work_in(self, directory: str, most: int) -> list[AgentRow]:
-        """Those that may write there."""
-        busy = f"id IN (SELECT DISTINCT agent_id FROM {_OPEN}) AND removed_at IS NULL AND NOT stopped"
-        there = f"{_DIR} = ? AND json_extract(setup, '$.spec.approval') != 'readonly'"
-        sql = f"{_AGENTS} INDEXED BY directories WHERE {busy} AND {there} LIMIT ?"
-        return self._all(AgentRow, sql, directory, most)
-
-    def agents_that_may_restart(self) -> list[AgentRow]:
-        """Their program has ended, and they have a restart policy or are Python agents."""
-        ended = "exited IS NOT NULL AND removed_at IS NULL AND NOT stopped"
-        may = "json_extract(setup, '$.spec.restart_policy') != 'never' OR json_extract(setup, '$.spec.kind') = 'python'"
-        return self._all(AgentRow, f"{_AGENTS} INDEXED BY restartable WHERE {ended} AND ({may})")
-
-    def agents_due_to_start(self) -> list[AgentRow]:
-        due = "start_is_due AND removed_at IS NULL AND NOT stopped"
-        return self._all(AgentRow, f"{_AGENTS} INDEXED BY due_starts WHERE {due}")
+        return self._message_at(f"{last} cost_usd IS NULL AND seq > ?", agent_id, changed or 0)
 
     def failures(self, agent_id: str) -> list[MessageRow]:
-        """Its messages that ended badly, and that nobody has acted on."""
+        """Returns the agent's messages that ended badly, and that nobody has acted on."""
         return self._messages_among(
             "SELECT seq FROM messages INDEXED BY failures WHERE agent_id = ? AND failure", agent_id
         )
 
     def waiting_since(self, service: str) -> float | None:
-        """When the first of the messages that wait for this service began to."""
-        since: float | None = self._db.execute(
-            f"SELECT min(waiting_since) FROM {_OPEN} AND service = ?", (service,)
-        ).fetchone()[0]
+        """Returns when the first of the messages that wait for this service began to wait."""
+        sql = f"SELECT min(waiting_since) FROM {_OPEN} AND service = ?"
+        since: float | None = self._db.execute(sql, (service,)).fetchone()[0]
         return since
 
-    def servers(self) -> set[str]:
-        return {url for (url,) in self._db.execute("SELECT url FROM servers")}
-
     def count_queued(self, agent_id: str) -> int:
-        sql = f"SELECT count(*) FROM {_OPEN} AND agent_id = ? AND status = 'queued'"
-        count: int = self._db.execute(sql, (agent_id,)).fetchone()[0]
-        return count
+        return self._count(f"{_OPEN} AND agent_id = ? AND status = 'queued'", agent_id)
 
     def count_open(self, agent_id: str) -> int:
-        count: int = self._db.execute(f"SELECT count(*) FROM {_OPEN} AND agent_id = ?", (agent_id,)).fetchone()[0]
-        return count
+        return self._count(f"{_OPEN} AND agent_id = ?", agent_id)
 
     def count_open_below(self, agent_id: str) -> int:
-        """Of all its children."""
-        sql = f"SELECT count(*) FROM {_OPEN} AND agent_id IN (SELECT id FROM agents WHERE parent_id = ?)"
-        count: int = self._db.execute(sql, (agent_id,)).fetchone()[0]
-        return count
+        """Counts the open messages of all the agent's children."""
+        return self._count(f"{_OPEN} AND agent_id IN (SELECT id FROM agents WHERE parent_id = ?)", agent_id)
+
+    # Requests, schedules, tokens and servers
 
     def request(self, request_id: str) -> Request | None:
         return next(iter(self._requests("WHERE r.id = ?", request_id)), None)
@@ -308,11 +301,23 @@ class Queries:
         return self._db.execute("SELECT 1 FROM schedules LIMIT 1").fetchone() is not None
 
     def next_schedule(self) -> ScheduleRow | None:
-        """The one that is due first, of those whose last run is over."""
+        """Returns the schedule that is due first, of those whose last run is over."""
         free = "next_run IS NOT NULL AND (m.id IS NULL OR m.ended_at IS NOT NULL)"
         return self._first(ScheduleRow, f"{_SCHEDULES} AND {free} ORDER BY next_run LIMIT 1")
 
+    def tokens(self) -> dict[str, Token]:
+        """Returns the API tokens by their digests."""
+        rows = self._db.execute("SELECT digest, name, scope, created_at FROM tokens ORDER BY rowid")
+        return {digest: Token(*fields) for digest, *fields in rows}
+
+    def servers(self) -> set[str]:
+        """Returns the base URLs that have ever answered a model call."""
+        return {url for (url,) in self._db.execute("SELECT url FROM servers")}
+
+    # Events
+
     def last_note(self, agent_id: str, incarnation: str) -> int:
+        """Returns the number of the last note logged from this incarnation of the agent's worker."""
         sql = "SELECT noted_number FROM agents WHERE id = ? AND noted_incarnation = ?"
         row = self._db.execute(sql, (agent_id, incarnation)).fetchone()
         return row[0] if row else 0
@@ -331,7 +336,7 @@ class Queries:
         )
 
     def landmark(self, agent_id: str, chat: str, kind: type[F]) -> F | None:
-        """A chat's last compaction or consolidation."""
+        """Returns a chat's last compaction or consolidation."""
         sql = """
             SELECT max(seq) FROM events INDEXED BY chat_landmarks
             WHERE type IN ('chat.compacted', 'memory.consolidated') AND agent_id = ? AND chat = ? AND type = ?"""
@@ -354,14 +359,14 @@ class Queries:
         return self._events(f"{where} AND {_of_kind(kinds)} ORDER BY seq DESC", *values)
 
     def recent_events(self, agent_id: str, kind: type[EventData], among: int) -> Iterator[EventRow]:
-        """The newest first. It looks no further back than `among` events of any kind."""
+        """Yields the events of one kind among an agent's last `among` events, newest first."""
         first = "coalesce((SELECT seq FROM events WHERE agent_id = ?1 ORDER BY seq DESC LIMIT 1 OFFSET ?2), 0)"
         return self._events(
             f"agent_id = ?1 AND seq > {first} AND type = ?3 ORDER BY seq DESC", agent_id, among, kind.type
         )
 
     def events_before(self, seq: int, agent_id: str, kinds: Collection[type[EventData]] | None) -> Iterator[EventRow]:
-        """The newest first."""
+        """Yields an agent's events before `seq`, newest first."""
         of_kind = "true" if kinds is None else _of_kind(kinds)
         return self._events(f"agent_id = ? AND seq < ? AND {of_kind} ORDER BY seq DESC", agent_id, seq)
 
@@ -371,14 +376,14 @@ class Queries:
     def last_data_until(
         self, seq: int, agent_id: str, message_id: str | None, kinds: Collection[type[EventData]]
     ) -> EventData | None:
-        """Of a message, or of the agent itself."""
+        """Returns the last event of these kinds up to `seq`: of a message, or else of the agent itself."""
         first = "coalesce((SELECT seq FROM messages WHERE id = ?1), 0)"
         where = f"message_id IS ?1 AND agent_id = ?2 AND seq BETWEEN {first} AND ?3 AND {_of_kind(kinds)}"
         found = list(self._events(f"{where} ORDER BY seq DESC LIMIT 1", message_id, agent_id, seq))
         return found[0].payload if found else None
 
     def last_seq_before(self, time: float) -> int:
-        """By bisection, since times rise with seq and have no index."""
+        """Returns the seq of the last event before `time`. It bisects, since times rise with seq and have no index."""
 
         def time_from(seq: int) -> float:
             found: float = self._db.execute("SELECT time FROM events WHERE seq >= ? LIMIT 1", (seq,)).fetchone()[0]
@@ -387,6 +392,7 @@ class Queries:
         return bisect_left(range(1, self.last_seq() + 1), time, key=time_from)
 
     def data_backwards(self, message: MessageRow, kinds: Collection[type[EventData]]) -> Iterator[EventData]:
+        """Yields the data of a message's events of these kinds, newest first."""
         where = f"seq > ? AND agent_id = ? AND chat = ? AND message_id = ? AND {_of_kind(kinds)} ORDER BY seq DESC"
         return (event.payload for event in self._events(where, message.seq, message.agent_id, message.chat, message.id))
 
@@ -400,6 +406,13 @@ class Queries:
     def _messages_among(self, seqs: str, *values: object) -> list[MessageRow]:
         return self._all(MessageRow, f"{_MESSAGES} WHERE m.seq IN ({seqs}) ORDER BY m.seq", *values)
 
+    def _message_at(self, seq: str, *values: object) -> MessageRow | None:
+        return next(iter(self._messages_among(seq, *values)), None)
+
+    def _count(self, rows: str, *values: object) -> int:
+        count: int = self._db.execute(f"SELECT count(*) FROM {rows}", values).fetchone()[0]
+        return count
+
     def _requests(self, clause: str, *values: object) -> list[Request]:
         rows = self._db.execute(f"{_REQUESTS} {clause}", values)
         return [Request(**dict(zip(Request.__struct_fields__, row, strict=True))) for row in rows]
@@ -412,7 +425,10 @@ class Queries:
 
 
 def filter_by(column: str, value: str | None) -> str:
-    """Takes `value` as a parameter, and lets all through if that is None. Unlike `coalesce`, it can use an index."""
+    """Returns a condition with one parameter, `value`, that passes every row if that is None.
+
+    Unlike `coalesce`, it can use an index.
+    """
     return "? IS NULL" if value is None else f"{column} = ?"
 
 

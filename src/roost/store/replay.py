@@ -1,4 +1,4 @@
-"""Logs what happened elsewhere, as part of a transaction."""
+"""Logs the events of an agent that is restored from a snapshot."""
 
 import sqlite3
 
@@ -9,13 +9,13 @@ from roost.store.transaction import Subject, Transaction
 
 
 class Replay(Transaction):
-    """Its events are old, so no listener is told of them."""
+    """Logs old events with their original times, within another transaction. No listener is notified of them."""
 
     def __init__(self, within: Transaction) -> None:
         super().__init__(within._db)
 
     def repeat(self, subject: Subject, event: EventData, time: float) -> int:
-        """Gives its seq. Raises ValueError if it does not fit with those before it."""
+        """Logs an event and returns its seq. Raises ValueError if it does not fit with the events before it."""
         try:
             seq = self.emit(subject, event).seq
         except (sqlite3.IntegrityError, OverflowError) as error:
@@ -25,9 +25,10 @@ class Replay(Transaction):
         return seq
 
     def finish(self, agent_id: str) -> None:
+        """Gives the agent's messages the original times of their events."""
         time_of = "(SELECT time FROM events WHERE events.seq = messages.{})".format
         times = f"created_at = {time_of('seq')}, ended_at = {time_of('ended_seq')}"
         self._run(f"UPDATE messages SET {times} WHERE agent_id = ?", agent_id)
 
     def _add_to_ledger(self, event: EventRow, group: str, spent: Amounts) -> None:
-        """What it spent stays in its own totals, but is in the ledger of the home where it was spent."""
+        """Adds nothing: the cost stays in the agent's totals, but belongs to the ledger of the home that spent it."""

@@ -1,4 +1,4 @@
-"""What has grown old, and how it leaves the database: a little at a time, so that no other commit waits long."""
+"""Finds old agents, and erases them a few rows at a time, so that no other commit waits long."""
 
 from roost.store.queries import Queries
 
@@ -7,11 +7,13 @@ _QUIET = "coalesce((SELECT time FROM events WHERE agent_id = agents.id ORDER BY 
 
 
 class Aging:
+    """The reads and deletions that retention needs."""
+
     def __init__(self, within: Queries) -> None:
         self._db = within._db
 
     def quiet_since(self, time: float) -> list[tuple[str, str, bool]]:
-        """The id and name of each agent with no later event, and whether it is in the trash. Children come first."""
+        """Returns the id and name of each agent with no later event, and whether it is in the trash; children first."""
         sql = f"SELECT id, name, removed_at NOTNULL FROM agents WHERE active_at <= ?1 AND NOT erasing AND {_QUIET}"
         return self._db.execute(f"{sql} ORDER BY rowid DESC", (time,)).fetchall()
 
@@ -29,24 +31,24 @@ class Aging:
         return self._any(f"{chain} WHERE own.agent_id = ? AND m.ended_at IS NULL", agent_id)
 
     def children(self, agent_id: str) -> dict[str, str]:
-        """Their names by id, those in the trash included."""
+        """Returns the names of an agent's children by id, including those in the trash."""
         return dict(self._db.execute("SELECT id, name FROM agents WHERE parent_id = ? AND NOT erasing", (agent_id,)))
 
     def setups_with(self, text: str) -> list[str]:
-        """Of agents, and of turns that are under way."""
+        """Returns the resolved specs, as JSON, of the agents and running turns whose spec contains `text`."""
         running = "messages INDEXED BY open_messages WHERE ended_at IS NULL AND"
         sql = f"SELECT setup FROM agents WHERE instr(setup, ?1) UNION SELECT setup FROM {running} instr(setup, ?1)"
         return [resolved for (resolved,) in self._db.execute(sql, (text,))]
 
     def begin_erasing(self, agent_id: str) -> None:
-        """From now on it is not in the trash, and its messages are not found."""
+        """Marks an agent as being erased. From now on it is not in the trash, and its messages are not found."""
         self._db.execute("UPDATE agents SET erasing = 1 WHERE id = ?", (agent_id,))
 
     def being_erased(self) -> list[str]:
         return [agent_id for (agent_id,) in self._db.execute("SELECT id FROM agents WHERE erasing")]
 
     def erase_more(self, agent_id: str) -> bool:
-        """False once nothing is left of it."""
+        """Deletes some more of an agent's rows. Returns False once none is left."""
         some = f"SELECT rowid FROM {{}} WHERE agent_id = ?1 LIMIT {_ROWS_AT_ONCE}".format
         ids = f"(SELECT id FROM messages WHERE rowid IN ({some('messages')}))"
         self._db.execute(f"DELETE FROM dependencies WHERE message_id IN {ids} OR after_id IN {ids}", (agent_id,))

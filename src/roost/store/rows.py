@@ -1,4 +1,4 @@
-"""Rows as the rest of Roost sees them."""
+"""The rows that queries return. Their fields are in the order of the columns that `queries.py` selects."""
 
 from enum import IntEnum
 from typing import Any
@@ -20,11 +20,13 @@ class QueuePosition(IntEnum):
     IN_TURN = 0
     NEXT = 1  # steering, or a follow-up that is due
     QUEUED = 2
-    AWAITING = 3  # its children
-    JOINED = 4  # to the turn of another
+    AWAITING = 3  # waiting for its children
+    JOINED = 4  # steering that has joined another message's turn
 
 
 class AgentRow(msgspec.Struct, frozen=True, array_like=True):
+    """An agent as it is stored."""
+
     id: str
     name: str
     resolved_json: str
@@ -49,7 +51,7 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     read_at: float | None
     known_usd: float
     estimated_usd: float
-    has_failure: bool  # that nobody has acted on; it is then the outcome
+    has_failure: bool  # a failure that nobody has acted on, which is then the outcome
     work_json: str | None
     weakened_json: str | None
 
@@ -71,7 +73,7 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def halted(self) -> bool:
-        """Stopped by a person, or in the trash."""
+        """Whether it was stopped by a person, or is in the trash."""
         return self.stopped or self.removed_at is not None
 
     @property
@@ -89,13 +91,15 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
 
 
 class MessageRow(msgspec.Struct, frozen=True, array_like=True):
+    """A message as it is stored, with a few fields of its agent."""
+
     seq: int  # of the event that queued it, which holds its text
     id: str
     agent_id: str
     chat: str
     status: str
-    claimed: bool  # a supervisor took it up and has not put it down
-    suspicion: int
+    claimed: bool  # a supervisor has claimed it for a turn, and has not released it
+    suspicion: int  # rises with each crash of the supervisor during its turn
     blocked: Reason | None
     blocked_on: str | None
     blocked_until: float | None
@@ -116,13 +120,13 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     parent_id: str | None  # the message that gets its result
     host_id: str | None  # the message whose turn it has joined
     schedule_id: str | None
-    has_news: bool  # something has come for it that a follow-up turn must hear
+    has_news: bool  # a child has reported, so a follow-up turn is due
     is_command: bool
-    is_task: bool  # nobody is in a conversation with it: it was spawned, or sent by a parent or a schedule
-    must_take_in: bool  # the work of what it came after
-    must_set_up: bool  # its agent's worktree
+    is_task: bool  # not part of a conversation: it was spawned, or sent by a parent or a schedule
+    must_take_in: bool  # the work of its dependencies has yet to be merged into the worktree
+    must_set_up: bool  # its agent's `setup` command has yet to succeed
     work_commit: str | None  # what its dependants start from
-    children_usd: float  # as far as it is known
+    children_usd: float  # what its children have spent, as far as that is known
     check: str | None
     failed_checks: int
     restarts: int
@@ -133,11 +137,11 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     cause: Cause | None  # while it is blocked on a model's service
     service: str | None
     tries: int
-    broken_tries: int  # those among them that may have been billed
+    broken_tries: int  # the tries that may have been billed
     waiting_since: float | None
     failure: bool  # it ended badly, and nobody has acted on that
     retry_id: str | None
-    has_replies: bool  # of children, or of what it came after
+    has_replies: bool  # it has replies from children or dependencies to read
     weakened_json: str | None
     work_json: str | None  # its agent's
 
@@ -155,12 +159,12 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def needs_fixing(self) -> bool:
-        """It waits for a person, but looks again now and then."""
+        """Whether it waits for a person to fix something, and tries again now and then."""
         return self.blocked in NEEDS_A_PERSON and self.blocked_until is not None
 
     @property
     def lacks_key(self) -> bool:
-        """Its turn is blocked until a key arrives, and has no time at which to look again."""
+        """Whether its turn is blocked until a key arrives, with no time at which to try again."""
         return self.blocked == "authentication" and not self.cause and self.blocked_until is None
 
     @property
@@ -177,12 +181,12 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def check_is_due(self) -> bool:
-        """Its agent has replied, and the turn goes on only to check the work."""
+        """Whether its agent has replied, and the turn goes on only to check the work."""
         return self.check == "running"
 
     @property
     def is_with_its_agent(self) -> bool:
-        """It is in a turn to which its agent has not replied yet."""
+        """Whether it is in a turn to which its agent has not replied yet."""
         return not (self.ended_at or self.between_turns or self.check_is_due)
 
     @property
@@ -192,6 +196,8 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
 
 
 class ScheduleRow(msgspec.Struct, frozen=True, array_like=True):
+    """A schedule as it is stored, with the state of its last run."""
+
     id: str
     agent_id: str
     agent: str
@@ -215,6 +221,8 @@ class ScheduleRow(msgspec.Struct, frozen=True, array_like=True):
 
 
 class EventRow(msgspec.Struct, frozen=True, array_like=True):
+    """An event of the log, or one that is only streamed. `data` is JSON, which `payload` decodes."""
+
     seq: int | None  # None for what is only streamed
     time: float
     agent_id: str

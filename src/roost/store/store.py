@@ -25,6 +25,8 @@ _LARGEST_GROUP = 256
 
 
 class _Write(msgspec.Struct):
+    """A queued change, and what came of it."""
+
     change: Callable[[Transaction], Any]
     future: asyncio.Future[Any]
     result: Any = None
@@ -33,9 +35,14 @@ class _Write(msgspec.Struct):
 
 
 class Store:
+    """The asynchronous interface to the database. Every read and write of the supervisor goes through it."""
+
     def __init__(self, path: str, on_commit: Callable[[EventRow], None]) -> None:
-        """`on_commit` is called on the loop for every event, in order, before its writer resumes."""
-        self.derive: Callable[[Transaction], None] | None = None  # adds to each change, in its commit
+        """Opens the database.
+
+        `on_commit` is called on the loop for every event, in order, before its writer resumes.
+        """
+        self.derive: Callable[[Transaction], None] | None = None  # runs after each change, in the same commit
         self.stopwatches: dict[str, Stopwatch] = {}  # of the running turns, by message
         self._path = path
         self._on_commit = on_commit
@@ -53,11 +60,11 @@ class Store:
         self._writer.start()
 
     async def read(self, query: Callable[[Queries], T]) -> T:
-        """Run `query` against one snapshot."""
+        """Runs `query` against one snapshot."""
         return await self._reader.run(self._read, query)
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
-        """Run `change` atomically and return once it is on disk. Cancelling the caller does not withdraw it."""
+        """Runs `change` atomically and returns once it is on disk. Cancelling the caller does not withdraw it."""
         future: asyncio.Future[T] = self._loop.create_future()
         self._writes.put(_Write(change, future))
         return await future
@@ -67,7 +74,7 @@ class Store:
         await self._reader.run(self._close)
 
     def _close(self) -> None:
-        """On the reader's thread, since a listener may still be starting reads."""
+        """Closes the connections. It runs on the reader's thread, since a listener may still be starting reads."""
         self._writer.join()
         self._reading.close()
         self._writing.close()
@@ -89,7 +96,7 @@ class Store:
             pass
 
     def _write_a_group(self) -> bool:
-        """False once the store is closing."""
+        """Commits the writes that are waiting, as one transaction. Returns False once the store is closing."""
         waiting = [self._writes.get()]
         while len(waiting) < _LARGEST_GROUP and not self._writes.empty():
             waiting.append(self._writes.get())
@@ -140,8 +147,9 @@ class Store:
 
     def _announce(self, write: _Write) -> None:
         settle(write.future, write.result, write.error)
-        for event in () if write.error else write.events:
-            self._on_commit(event)
+        if not write.error:
+            for event in write.events:
+                self._on_commit(event)
 
     def _translate(self, error: Exception) -> Exception:
         if not isinstance(error, sqlite3.Error):

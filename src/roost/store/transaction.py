@@ -33,7 +33,7 @@ _FOR_A_PERSON = "parent_id IS NULL AND host_id IS NULL AND NOT is_command"
 
 
 class Subject(msgspec.Struct, frozen=True):
-    """What an event is about."""
+    """What an event is about: an agent, and perhaps one of its chats or messages."""
 
     agent_id: str
     agent: str
@@ -50,11 +50,14 @@ class Subject(msgspec.Struct, frozen=True):
 
 
 class Transaction(Queries):
+    """Reads and changes the database within one commit. `Store.write` passes one to each change."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         super().__init__(db)
         self.emitted: list[EventRow] = []
 
     def emit(self, about: AgentRow | MessageRow | ScheduleRow | Subject, data: e.EventData) -> Logged:
+        """Appends an event to the log, and updates the rows that follow from it."""
         subject = Subject.of(about)
         row = time.time(), subject.agent_id, subject.message_id, subject.chat, data.type, _json(data)
         sql = "INSERT INTO events (time, agent_id, message_id, chat, type, data) VALUES (?, ?, ?, ?, ?, ?)"
@@ -80,13 +83,13 @@ class Transaction(Queries):
         self._db.execute("DELETE FROM tokens WHERE name = ?", (name,))
 
     def mark_noted(self, agent_id: str, incarnation: str, number: int) -> None:
-        """How far a worker's numbered events have been read, kept in the transaction that logs them."""
+        """Records how far a worker's notes have been read, in the transaction that logs them."""
         self._run(
             "UPDATE agents SET noted_incarnation = ?, noted_number = ? WHERE id = ?", incarnation, number, agent_id
         )
 
     def save_clock(self, message_id: str) -> None:
-        """So that what its running turn has measured outlasts a crash."""
+        """Saves the time that a running turn has used, so that it outlasts a crash."""
         self._run(f"UPDATE messages SET {_SAVE_CLOCK} WHERE id = ?", message_id)
 
     def add_server(self, url: str) -> None:
@@ -102,8 +105,9 @@ class Transaction(Queries):
         self._add_to_ledger(event, group, spent)
         if data.call_id and data.cost_usd is not None:
             Ledger(self).close_call(data.call_id)
-        for agent_id in (event.agent_id, *self.ancestors(event.agent_id)) if spent.counted_usd else ():
-            self._run("UPDATE agents SET family_usd = family_usd + ? WHERE id = ?", spent.counted_usd, agent_id)
+        if spent.counted_usd:
+            for agent_id in (event.agent_id, *self.ancestors(event.agent_id)):
+                self._run("UPDATE agents SET family_usd = family_usd + ? WHERE id = ?", spent.counted_usd, agent_id)
         if isinstance(data, e.UsageReported) and spent.known_usd:
             self._add_to_parents(event.message_id, spent.known_usd)
 
@@ -111,7 +115,7 @@ class Transaction(Queries):
         Ledger(self).add(event.time, event.agent_id, event.agent, group, spent)
 
     def _add_to_parents(self, message_id: str | None, usd: float) -> None:
-        """A call that a cancellation cut off is counted after its message has reported to its parent."""
+        """Adds a late cost to parent messages. A call cut off by a cancellation is counted after the child's report."""
         message = self.message(message_id or "")
         while message and message.ended_at and message.parent_id:
             self._run("UPDATE messages SET children_usd = children_usd + ? WHERE id = ?", usd, message.parent_id)
@@ -173,15 +177,15 @@ class Transaction(Queries):
                 self._run("UPDATE agents SET read_at = ? WHERE id = ?", event.time, event.agent_id)
 
     def _change_running(self, agent_id: str, resolved: ResolvedSpec) -> None:
-        """A running message keeps the setup that it began with, except for these."""
+        """Applies a change of spec to running messages, which keep the spec that they began with except as below."""
 
         def change(changes: str, which: str, *values: object) -> None:
             running = f"agent_id = ? AND ended_at IS NULL AND {which}"
             self._run(f"UPDATE messages SET {changes} WHERE {running}", *values, agent_id)
 
-        # A cap is how one stops a runaway.
+        # Lowering the budget is how a person stops a runaway turn.
         change("setup = json_set(setup, '$.spec.budget_usd', ?)", "true", resolved.spec.budget_usd)
-        # The change may be what clears an obstacle away. A check that is due stays so.
+        # The change may be what unblocks the message. A check that is due stays due.
         check = "coalesce(?, iif(check_status = 'running', json_extract(setup, '$.spec.check'), NULL))"
         needs_fixing = "(blocked != 'external_wait' AND blocked_until IS NOT NULL OR cause IS NOT NULL)"
         change(f"setup = json_set(?, '$.spec.check', {check})", needs_fixing, _json(resolved), resolved.spec.check)
@@ -216,7 +220,8 @@ class Transaction(Queries):
                 self._set_message(event, f"check_status = 'running', {_UNBLOCK}")
             case e.CommandFinished("check", ok=ok, weakened=weakened):
                 checked = "check_status = ?, failed_checks = failed_checks + ?"
-                self._set_message(event, checked, "weakened" if weakened else "passed" if ok else "failed", not ok)
+                status = "passed" if ok else "failed"
+                self._set_message(event, checked, "weakened" if weakened else status, not ok)
             case e.CommandFinished("setup", ok=True):
                 self._set_agent(event, "is_set_up = 1")
             case e.WorkSaved(commit):
@@ -301,7 +306,7 @@ class Transaction(Queries):
             earlier_runs = "agent_id = ? AND failure AND schedule_id = ? AND seq < ?"
             sql = f"UPDATE messages INDEXED BY failures SET failure = 0 WHERE {earlier_runs}"
             self._run(sql, event.agent_id, retried.schedule_id, retried.seq)
-        elif not data.command:  # whoever sends this has had the chance to see them
+        elif not data.command:  # whoever sends this has had the chance to see the earlier failures
             in_view = "agent_id = ? AND failure AND ? IN (chat, ?)"
             sql = f"UPDATE messages INDEXED BY failures SET failure = 0 WHERE {in_view}"
             if not self._db.execute(sql, (event.agent_id, event.chat, MAIN_CHAT)).rowcount:
@@ -311,7 +316,7 @@ class Transaction(Queries):
     def _end_message(self, event: EventRow, ended: e.MessageEnded) -> None:
         status = ended.status
         unread = f"unread = iif({_FOR_A_PERSON} AND ?, ?, unread)"
-        # A retry that is cancelled has mended nothing.
+        # A retry that is cancelled has fixed nothing.
         failure = "failure = (? OR is_retry AND ?) AND host_id IS NULL AND NOT is_command"
         end = f"status = ?, ended_at = ?, ended_seq = ?, setup = NULL, {unread}, {failure}, {_PUT_DOWN}"
         has_failed = status in FAILED_STATUSES or ended.cause == "dependency"
@@ -327,13 +332,16 @@ class Transaction(Queries):
             self._run("UPDATE schedules SET failures = iif(?, 0, failures + 1) WHERE id = ?", status == "ok", schedule)
 
     def _settle_outcome(self, event: EventRow, otherwise: tuple[object, ...] | None = None) -> None:
-        """The oldest failure that nobody has acted on is the agent's outcome."""
+        """Sets the agent's outcome to its oldest failure that nobody has acted on, or else to `otherwise`."""
         sql = "SELECT status, id FROM messages INDEXED BY failures WHERE agent_id = ? AND failure LIMIT 1"
         if outcome := self._db.execute(sql, (event.agent_id,)).fetchone() or otherwise:
             self._set_agent(event, "outcome = ?, last_ended = ?", *outcome)
 
     def _wait(self, event: EventRow, data: e.MessageBlocked) -> None:
-        """A wait for another service or another reason is a new one, so none for a person uses up max_wait."""
+        """Records a wait for a service.
+
+        Another service or reason starts a new wait, so that waiting for a person does not use up max_wait.
+        """
         since = "waiting_since = iif(service IS ?1 AND waited_for IS ?2, waiting_since, ?3)"
         tries = "tries = max(tries, ?4), broken_tries = broken_tries + (?4 AND ?5 = 'broken_reply')"
         sql = f"UPDATE messages SET {since}, {tries}, service = ?1, waited_for = ?2, cause = ?5 WHERE id = ?6"

@@ -99,7 +99,7 @@ class Supervisor:
     """The running supervisor of one home. The API's routes call its public parts."""
 
     def __init__(self, home: Home, handover: Handover) -> None:
-        """The caller holds the home's lock."""
+        """Builds the parts without starting them. The caller must hold the home's lock."""
         self.home = home
         self.instance = new_id("s")
         self.exit: asyncio.Future[Exit] = asyncio.get_running_loop().create_future()
@@ -205,7 +205,7 @@ class Supervisor:
         self.outbound = Outbound(source, self._new_manager)
         self.retention = Retention(source, self._new_sweep)
 
-        # Who hears of what. Committed events reach these parts in this order.
+        # Subscriptions. Committed events reach these parts in this order.
         for part in (
             due,
             self.merges,
@@ -227,6 +227,7 @@ class Supervisor:
         self.exit.add_done_callback(lambda _: templates.abandon())
 
     async def start(self) -> None:
+        """Picks up the workers and the work that the last supervisor left, and starts running messages."""
         self.feed.last_seq = await self.store.read(Queries.last_seq)
         await self.tokens.start()
         await self.secrets.start()
@@ -292,12 +293,13 @@ class Supervisor:
             self.exit.set_result(how)
 
     async def request_restart(self, environ: Environ | None) -> None:
-        await self.config_source.reload()  # a successor that could not start would take the keys with it
+        await self.config_source.reload()  # a successor that fails on a broken config would lose the keys
         if environ is not None:
             self.environments.default = dict(environ)
         self.request_exit("restart")
 
     def handover(self) -> Handover:
+        """Returns the in-memory state that a successor needs: the environment, the keys and the API's flags."""
         return Handover(self.environments.default, [HeldKey(*key) for key in self._keyring.held()], self.api_flags)
 
     def _new_manager(self) -> "OutletManager":

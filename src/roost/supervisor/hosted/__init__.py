@@ -1,1 +1,1 @@
-"""The supervisor's side of agents whose thinking is done by a program in their worker: terminal, acp and python."""
+"""The supervisor's side of hosted agents, whose program runs in their worker: terminal, ACP and Python agents."""

@@ -1,4 +1,4 @@
-"""The driver of hosted turns. It hands a message over once, then only waits: the worker's notes tell the rest."""
+"""The driver of hosted turns. It delivers a message once and then waits, while the worker's notes log the turn."""
 
 from itertools import takewhile
 
@@ -44,7 +44,7 @@ class HostedDriver:
         return self._programs.reads_prose(agent_id, spec)
 
     def halt(self, agent_id: str) -> None:
-        """Its program ends with its worker."""
+        """Does nothing, since the program ends with its worker."""
 
     async def run(self, turn: Turn) -> TurnOutcome | None:
         def stream(delta: Delta) -> None:
@@ -60,11 +60,12 @@ class HostedDriver:
             turn.admit()
             program = program or await self._programs.open(turn.agent_id, turn.message_id)
             await self._programs.push_files(program, turn.resolved)
-            await turn.record(e.MessageHanded(handed_to := program.handle.incarnation))
+            handed_to = program.handle.incarnation
+            await turn.record(e.MessageHanded(handed_to))
         if not program or program.handle.incarnation != handed_to:
             return _interrupted(turn)
 
-        await turn.environment()  # while a secret is locked, what the program says is held back
+        await turn.environment()  # this blocks the turn while a secret is locked, as the output is then held back
         program.on_text = stream
         program.handle.jobs[turn.message_id] = turn.message_id
         kind = turn.resolved.spec.kind_traits
@@ -80,7 +81,7 @@ class HostedDriver:
             if not message.claimed or message.check_is_due:
                 turn.stop_the_clock(False)
                 return None  # it has ended, or waits for a person
-            # What is reported just before a turn ends leaves nothing to interrupt.
+            # A cost that is reported just before the turn ends leaves nothing to interrupt.
             at_the_end = kind.reports_cost == "end_of_turn" or (kind.reports_cost == "when_it_likes" and not is_priced)
             if (message.known_usd, is_priced) != checked and not at_the_end:
                 checked = message.known_usd, is_priced
@@ -99,7 +100,7 @@ def _interrupted(turn: Turn) -> e.MessageEnded:
 
 
 def _with_pricing(db: Queries, message_id: str) -> tuple[MessageRow, bool]:
-    """Also whether all that this turn has reported has a price. An earlier one may have been cut off unreported."""
+    """Returns the message, and whether all that this turn reported has a price. Earlier turns may lack one."""
     message = lookup.message(db, message_id)
     kinds = (e.MessageHanded, e.ModelReplied, e.UsageReported)
     events = db.data_backwards(message, kinds) if message.cost_usd is None else ()
@@ -108,11 +109,13 @@ def _with_pricing(db: Queries, message_id: str) -> tuple[MessageRow, bool]:
 
 
 def _has_other_words(db: Queries, message_id: str, text: str) -> bool:
+    """Whether `text` holds anything that the message's sender did not write."""
     queued = db.data_at(lookup.message(db, message_id).seq, e.MessageQueued)
     return queued.by_roost or text != queued.text
 
 
 def _parts(db: Queries, message_id: str, outputs: str) -> MessageParts:
+    """Collects a message's text, attachments and related results as separate fields, for a Python agent."""
     message = lookup.message(db, message_id)
     started = next(
         event for event in db.data_backwards(message, [e.MessageStarted]) if isinstance(event, e.MessageStarted)
@@ -124,7 +127,8 @@ def _parts(db: Queries, message_id: str, outputs: str) -> MessageParts:
     text, note = started.text, None
     if db.data_at(message.seq, e.MessageQueued).by_roost:  # it is about the agent's task, as a failed check is
         task = db.first_message(message.agent_id) or message
-        text, note = "" if task.id == message_id else db.data_at(task.seq, e.MessageQueued).text, text
+        note = text
+        text = "" if task.id == message_id else db.data_at(task.seq, e.MessageQueued).text
     return MessageParts(
         text,
         tuple(attachment.path for attachment in started.attachments),
@@ -136,7 +140,7 @@ def _parts(db: Queries, message_id: str, outputs: str) -> MessageParts:
 
 
 def _made_whole(report: e.ChildReported, result: replies.PassedReply | None) -> e.ChildReported:
-    """A report keeps only both ends of a long reply."""
+    """Puts the whole reply into a child's report, which stores only both ends of a long one."""
     if result:
         return replace(report, **result._asdict())
     if len(report.reply or "") > limits.CHILD_RESULT_CHARS:
@@ -145,7 +149,7 @@ def _made_whole(report: e.ChildReported, result: replies.PassedReply | None) -> 
 
 
 def _progress(db: Queries, message: MessageRow) -> tuple[str, int, str | None]:
-    """This turn's text and number, and the incarnation that it was handed to."""
+    """Returns this turn's text and number, and the worker incarnation that it was handed to, if any."""
     handed_to, note = None, ""
     for event in db.events_backwards(
         message.agent_id, message.chat, (e.MessageHanded, e.WorkTakenIn, e.MessageStarted, e.FollowUpStarted)

@@ -1,7 +1,11 @@
-"""Commits a worker's numbered events, each once. A worker is not trusted: it can speak only of its own agent."""
+"""Commits a worker's notes, which are numbered events, each exactly once.
+
+A worker is not trusted: it can report only on its own agent.
+"""
 
 import time
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -27,6 +31,8 @@ _ALLOWED = {kind.type: kind for kind in _KINDS}
 
 
 def read(notes: Sequence[Note], mask: Callable[[str], str]) -> list[e.EventData | None]:
+    """Masks and decodes notes. One that is malformed, or of a type that a worker may not send, becomes None."""
+
     def decoded(note: Note) -> e.EventData | None:
         try:
             return msgspec.json.decode(mask(note.data.decode()), type=_ALLOWED[note.event])
@@ -39,7 +45,7 @@ def read(notes: Sequence[Note], mask: Callable[[str], str]) -> list[e.EventData 
 async def priced(
     events: list[e.EventData | None], agent_id: str, store: Store, prices: Prices
 ) -> list[e.EventData | None]:
-    """A program's own figure stands. Where it gives only tokens, or nothing, the cost is worked out here."""
+    """Fills in costs. A program's own figure stands; where it gives only tokens, or nothing, the price list decides."""
 
     async def with_cost(event: e.EventData | None) -> e.EventData | None:
         if not isinstance(event, e.ModelReplied | e.UsageReported):
@@ -64,6 +70,7 @@ def commit(
     home: str,
     runtime: str,
 ) -> None:
+    """Logs the notes that this incarnation of the worker has not had logged yet."""
     agent, last = db.agent(agent_id), db.last_note(agent_id, incarnation)
     if not agent or agent.removed_at:
         return
@@ -91,12 +98,10 @@ def _apply(
             if automatic:
                 db.emit(message or agent, e.RequestClosed(event.request, "approved"))
         case e.RequestClosed():
-            withdrawn = event.outcome == "expired"
+            outcome: Literal["expired", "closed"] = "expired" if event.outcome == "expired" else "closed"
             for request in db.open_requests_of(agent.id):
                 if request.id == event.request:
-                    endings.close_request(
-                        db, request, e.RequestClosed(request.id, "expired" if withdrawn else "closed")
-                    )
+                    endings.close_request(db, request, e.RequestClosed(request.id, outcome))
         case e.MessageEnded() if message:
             endings.end_turn(db, message.id, _plausible(event))
         case e.MessageWarned(warnings) if message:
@@ -109,7 +114,10 @@ def _apply(
             db.emit(message or agent, event)
             what = f"the model {model[:80]!r} has no price" if model else "it named no model"
             warning = f"the cost of self.spent() is unknown, since {what}; give cost_usd, or [prices] in config.toml"
-            db.emit(message, e.MessageWarned((warning,))) if message else db.emit(agent, e.AgentWarned((warning,)))
+            if message:
+                db.emit(message, e.MessageWarned((warning,)))
+            else:
+                db.emit(agent, e.AgentWarned((warning,)))
         case e.ToolStarted() | e.ToolFinished() | e.UsageReported() | e.AgentRaised():
             db.emit(message or agent, event)
         case e.ProgramStarted() | e.ProgramExited() | e.SessionIdentified():
@@ -117,6 +125,7 @@ def _apply(
 
 
 def _plausible(ended: e.MessageEnded) -> e.MessageEnded:
+    """Corrects a reported ending: an outage is a failure, and its end must be a plausible time."""
     if not (outage := ended.outage):
         return ended
     is_a_time = outage.until is not None and 0 < outage.until < time.time() + limits.DURATION_S
@@ -124,7 +133,7 @@ def _plausible(ended: e.MessageEnded) -> e.MessageEnded:
 
 
 def _tool_of(request: e.RequestOpened) -> Tool | None:
-    """The built-in call that this is as good as, so that one set of rules and patterns serves every kind."""
+    """Returns the equivalent built-in tool call, so that one set of approval rules serves every kind."""
     match request.tool, request.subject:
         case Exec.name, str(command):
             return Exec(command)

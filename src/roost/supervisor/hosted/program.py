@@ -1,4 +1,4 @@
-"""The program in one incarnation of a worker: its latest standing, and the way to it."""
+"""The supervisor's end of the link to one hosted program."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.state import NEEDS_A_PERSON, Display, Report, Reports
+from roost.core.state import NEEDS_A_PERSON, Display, Hold, Report, Reports
 from roost.credentials.redactor import Redactor
 from roost.home.layout import Home
 from roost.link.hosting import (
@@ -35,6 +35,7 @@ from roost.link.hosting import (
 from roost.providers.prices import Prices
 from roost.runtimes.handle import Handle
 from roost.store.queries import Queries
+from roost.store.rows import MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosted import notes
@@ -49,6 +50,8 @@ log = logging.getLogger(__name__)
 
 
 class HostedProgram:
+    """The program in one incarnation of a worker. Sends it frames, commits its notes and keeps its latest status."""
+
     def __init__(
         self,
         agent_id: str,
@@ -63,12 +66,12 @@ class HostedProgram:
         self.agent_id = agent_id
         self.handle = handle
         self.status: ProgramStatus | None = None
-        self.reports: list[Report] = []  # on our own clock
+        self.reports: list[Report] = []  # with times on the supervisor's clock
         self.decided: str | None = None  # the last request that was closed from here
         self.opened_for: str | None = None  # the last message that has waited on this run of the program
         self.opened_at = 0.0
         self.gone = False
-        self.viewers: dict[str, Callable[[bytes | None], None]] = {}  # None: the screen has to be sent afresh
+        self.viewers: dict[str, Callable[[bytes | None], None]] = {}  # called with None to ask for a redraw
         self.on_text: Callable[[Delta], None] | None = None
         self._home = home
         self._store = store
@@ -102,7 +105,29 @@ class HostedProgram:
     def may_sleep(self) -> bool:
         return bool(self.status and self.status.may_sleep)
 
+    def hold_on(self, head: MessageRow) -> Hold | None:
+        """Returns what the message waits for in this program, such as a dialog or the program's start."""
+        status = self.status
+        if head.check_is_due or not (status and status.running):
+            return None
+        verdict = self.verdict
+        # A decision takes a moment to reach the program, and the log knows best about a running message's request.
+        is_handled = status.request and (status.request == self.decided or not head.between_turns)
+        # What blocks a Python agent's `run` does not block its messages.
+        only_blocks_main = self.has_main and head.between_turns and not status.not_ready_reason
+        if verdict and verdict.state == "blocked" and not (is_handled or only_blocks_main):
+            detail = verdict.detail or "it is waiting for someone"
+            if status.request:
+                detail = f"request {status.request}: {detail}"
+            elif kinds.traits_of(status.kind).has_screen:
+                detail = f"`roost attach {head.agent}`: {detail}"
+            return Hold(verdict.reason or "unknown", detail)
+        if not (status.not_ready_reason and head.between_turns):
+            return None
+        return Hold("unknown" if status.stuck else None, status.not_ready_reason)
+
     async def wind_up(self) -> None:
+        """Lets a Python agent run its teardown before its worker is stopped."""
         if self.has_main and not self.handle.ending:
             with contextlib.suppress(RoostError):  # then it is ended without its teardown
                 await self.ask("finish", {})
@@ -112,6 +137,7 @@ class HostedProgram:
         self.handle.send(frame)
 
     async def open(self, frame: Open) -> None:
+        """Asks the worker to start the program, and waits until it confirms."""
         self.opened_at, self._resolved = time.monotonic(), None
         self.send(frame)
         await self.until(lambda: self.status and self.status.opened == frame.id, _ANSWER_S)
@@ -126,7 +152,7 @@ class HostedProgram:
         await self.until(lambda: self.status, timeout)
 
     async def ask(self, what: Literal["screen", "keys", "report", "finish"], fields: dict[str, Any]) -> dict[str, Any]:
-        """Returns once whatever the query changed has been committed."""
+        """Sends a query to the worker, and returns the response once whatever it changed has been committed."""
         query = Query(new_id("q"), what, fields)
         self._queries[query.id] = None
         self.handle.send(query)
@@ -141,7 +167,7 @@ class HostedProgram:
         return response.fields
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
-        """Or until the worker is gone, or time is up."""
+        """Waits until `condition` holds, the worker is gone, or time is up."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not (self.gone or condition()):
@@ -170,6 +196,7 @@ class HostedProgram:
             show(None)
 
     async def drained(self) -> None:
+        """Waits until the frames that have arrived are committed, unless a locked secret holds them back."""
         if self._pump and not self._held_back:
             await asyncio.wait([self._pump], timeout=_ANSWER_S)
 
@@ -184,8 +211,8 @@ class HostedProgram:
         changed.set()
 
     async def _work_through_inbox(self) -> None:
-        """In order, so that a request is in the log before the state that it explains is seen."""
-        ready = 0  # the frames that had come before the project's secrets were last read
+        """Handles frames in order, so that a request is in the log before the state that it explains is seen."""
+        ready = 0  # how many frames had arrived before the project's secrets were last read
         while self._inbox:
             events = takewhile(lambda frame: isinstance(frame, Note) and frame.event != ORDER, self._inbox)
             batch = [frame for frame in islice(events, ready or None) if isinstance(frame, Note)]
@@ -218,27 +245,21 @@ class HostedProgram:
         handle.send(Noted(order.number))
 
     async def _until_unlocked(self) -> None:
-        while await self._store.read(self._has_a_locked_secret) if self._redactor.locked else False:
+        while self._redactor.locked and await self._store.read(self._has_a_locked_secret):
             self._held_back = True  # its notes could not be masked, and the worker keeps them meanwhile
             await self.until(lambda: not self._redactor.locked, OUTAGE_RETRY_S)
         self._held_back = False
 
     async def _commit(self, batch: list[Note]) -> None:
         await self._until_unlocked()
-        incarnation = self.handle.incarnation
+        incarnation, runtime = self.handle.incarnation, self.handle.runtime
         events = await notes.priced(notes.read(batch, self._redactor.mask), self.agent_id, self._store, self._prices)
         for note in batch:  # first, since a follow-up turn may begin as soon as this is committed
             if note.event == e.MessageEnded.type:
                 self.handle.jobs.pop(note.message or "", None)
+        decoded = list(zip(batch, events, strict=True))
         await self._store.write(
-            lambda db: notes.commit(
-                db,
-                self.agent_id,
-                incarnation,
-                list(zip(batch, events, strict=True)),
-                self._home.path,
-                self.handle.runtime,
-            )
+            lambda db: notes.commit(db, self.agent_id, incarnation, decoded, self._home.path, runtime)
         )
         self.handle.send(Noted(batch[-1].number))
 
@@ -247,6 +268,7 @@ class HostedProgram:
         return bool(agent and self._redactor.locked.keys() & agent.resolved.spec.secrets)
 
     async def _take(self, status: ProgramStatus) -> None:
+        """Keeps a new status, and logs the state and the display if they have changed."""
         now = time.monotonic()
         masked = self._redactor.mask
         self.reports = [
@@ -261,8 +283,9 @@ class HostedProgram:
         state = e.StateChanged("unknown", None, None, None)
         if verdict := reports.resolve(now):
             state = e.StateChanged(verdict.state, verdict.reason, verdict.source, verdict.detail, status.request)
-        # One dialog may follow another, and each that no request stands for has to be told of.
-        gist = state.state, state.reason, state.detail if state.reason in NEEDS_A_PERSON and not state.request else None
+        # One dialog may follow another, and each must be logged unless a request stands for it.
+        is_bare_dialog = state.reason in NEEDS_A_PERSON and not state.request
+        gist = state.state, state.reason, state.detail if is_bare_dialog else None
         if self._logged_state != gist:
             await self._log(state)
             self._logged_state = gist
@@ -273,9 +296,7 @@ class HostedProgram:
     async def _log(self, event: e.EventData) -> None:
         def write(db: Transaction) -> None:
             if agent := db.agent(self.agent_id):
-                db.emit(
-                    agent,
-                    msgspec.json.decode(self._redactor.mask(msgspec.json.encode(event).decode()), type=type(event)),
-                )
+                masked = self._redactor.mask(msgspec.json.encode(event).decode())
+                db.emit(agent, msgspec.json.decode(masked, type=type(event)))
 
         await self._store.write(write)

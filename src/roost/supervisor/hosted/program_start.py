@@ -1,22 +1,23 @@
-"""What a worker is told in order to start an agent's program."""
+"""Builds the frame that tells a worker to start an agent's program."""
 
 import asyncio
 import contextlib
+import os
 import zlib
 
 import msgspec
 
 from roost.config.profiles import Profile, command_for
+from roost.core.classes import ClassName
 from roost.core.errors import BlockedError, RoostError
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
 from roost.credentials.keys import Keyring
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
-from roost.link.hosting import Open
+from roost.link.hosting import Open, PythonClass
 from roost.link.worker_config import HOOK_SOCKET
 from roost.store.rows import AgentRow
-from roost.supervisor.specs import classes
 from roost.supervisor.workers.provisioner import Provisioner
 
 # A running program cannot be told of these: when one changes, it is started again. Workers outlive an
@@ -28,7 +29,7 @@ _FIXED_AT_ITS_START = (
 
 
 class NoKey(BlockedError):
-    pass
+    """A key that the program was granted is not in the keyring."""
 
 
 async def opening_for(
@@ -43,7 +44,7 @@ async def opening_for(
     with contextlib.suppress(RoostError):  # the worker reports a directory that is not there
         await asyncio.to_thread(ensure_directory, home, agent.id, spec)
     if is_a_class := spec.kind_traits.program == "class":
-        argv, profile, profiles = [str(classes.located(resolved))], None, {}
+        argv, profile, profiles = [str(_located_class(resolved))], None, {}
     else:
         argv, profile = command_for(spec.program or "", spec.kind, profiles)
     return Open(
@@ -58,12 +59,43 @@ async def opening_for(
         dir=spec.dir,
         env=secrets | await provisioner.environment(agent.id, resolved),
         socket=HOOK_SOCKET if spec.isolated else home.hook_socket(agent.id),
-        python=classes.made_from(home, agent.id, agent.name, resolved) if is_a_class else None,
+        python=_python_class(home, agent.id, agent.name, resolved) if is_a_class else None,
         team=spec.team,
         worktree=resolved.tree.path if resolved.tree else None,
     )
 
 
 def fingerprint(resolved: ResolvedSpec) -> str:
+    """Returns a checksum of the settings that a program is given only at its start."""
     told = resolved.environ, [getattr(resolved.spec, name) for name in _FIXED_AT_ITS_START]
     return str(zlib.crc32(msgspec.json.encode(told)))
+
+
+def _located_class(resolved: ResolvedSpec) -> ClassName:
+    """Returns a Python agent's class, with a file in a blueprint resolved to its stored path."""
+    wanted = ClassName.parse(resolved.spec.program or "")
+    if wanted.is_file and resolved.blueprint:
+        return wanted._replace(source=os.path.normpath(os.path.join(resolved.blueprint.folders[0], wanted.source)))
+    return wanted
+
+
+def _python_class(home: Home, agent_id: str, name: str, resolved: ResolvedSpec) -> PythonClass:
+    """Describes a Python agent's class for its worker: where to import from, and what to pass to it."""
+    spec, pinned, wanted = resolved.spec, resolved.blueprint, _located_class(resolved)
+    if wanted.is_file:
+        nearest: str | None = os.path.dirname(wanted.source)
+    else:
+        nearest = None if pinned else spec.dir
+    search = (resolved.environ | spec.env).get("PYTHONPATH", "").split(":")
+    folders = nearest, *(pinned.folders if pinned else ()), *(entry for entry in search if entry.startswith("/"))
+    if wanted.is_file and not (pinned or spec.runtime_traits.shares_disk):  # its neighbours came with the directory
+        folders += (spec.dir,)
+    return PythonClass(
+        name=name,
+        runtime=spec.runtime,
+        folders=tuple(dict.fromkeys(filter(None, folders))),
+        params=pinned.params if pinned else spec.params,
+        components=pinned.components if pinned else {},
+        data_dir=home.data_of(agent_id, spec),
+        secrets=tuple(secret for secret in spec.secrets if not secret.startswith("aws:")),
+    )

@@ -1,4 +1,4 @@
-"""The hosted programs of the fleet: starting one, knowing whether it can take a message, and noticing its end."""
+"""Starts the fleet's hosted programs, knows whether each can take a message, and records their exits."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,6 @@ from weakref import WeakValueDictionary
 
 from roost.config.profiles import command_for, profile_of
 from roost.core import events as e
-from roost.core import kinds
 from roost.core.errors import BlockedError, RoostError
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.shell import last_program
@@ -43,10 +42,12 @@ log = logging.getLogger(__name__)
 
 
 class _Stopped(RoostError):
-    pass
+    """The agent has been stopped or removed, so its program must not start."""
 
 
 class Programs:
+    """The hosted program of every agent that is awake."""
+
     def __init__(
         self,
         home: Home,
@@ -70,9 +71,9 @@ class Programs:
         self._provisioner = provisioner
         self._orders = orders
         self._programs: dict[str, HostedProgram] = {}
-        self._keyless: dict[str, str] = {}
+        self._keyless: dict[str, str] = {}  # why each of these agents' programs lacks a key
         self._starting: dict[str, str] = {}  # what a slow start is doing
-        self._failures: dict[str, tuple[str, RoostError]] = {}  # a message that could not be prepared for, and why
+        self._failures: dict[str, tuple[str, RoostError]] = {}  # by agent: a message whose start failed, and why
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._chores = Background()
         workers.connected.connect(self._worker_connected)
@@ -80,7 +81,7 @@ class Programs:
         keyring.changed.connect(self._on_key)
 
     async def start(self) -> None:
-        """A request cannot outlive its program, though the supervisor that knew of the end may have died."""
+        """Expires the requests of programs that ended unnoticed, and waits for the status of those still running."""
         asking = await self._store.read(lambda db: [db.agent_named(request.agent) for request in db.open_requests()])
         for agent in asking:
             if agent and agent.kind_traits.runs_in_worker:
@@ -94,15 +95,15 @@ class Programs:
             program.close()
 
     def reports_of(self, agent_id: str) -> list[Report] | None:
-        """None unless a program is there to be watched."""
+        """Returns the state reports of the agent's program, or None if it has no program to watch."""
         return program.reports if (program := self._programs.get(agent_id)) else None
 
     def python_agents(self) -> list[str]:
-        """Those that are awake."""
+        """Returns the Python agents that are awake."""
         return [agent_id for agent_id, program in self._programs.items() if program.has_main]
 
     def blocked(self) -> list[str]:
-        """The agents whose program is."""
+        """Returns the agents whose program is blocked."""
         return [agent_id for agent_id, program in self._programs.items() if program.verdict and program.verdict.reason]
 
     def request_of(self, agent_id: str) -> str | None:
@@ -129,28 +130,16 @@ class Programs:
         return False
 
     def hold_on(self, head: MessageRow) -> Hold | None:
+        """Returns what the message waits for: a key, its worker's start, or its program."""
         if head.agent_id in self._keyless and head.between_turns:
             return Hold("authentication", self._keyless[head.agent_id])
         if doing := self._starting.get(head.agent_id):
             return Hold("external_wait", doing)
         program = self._programs.get(head.agent_id)
-        if head.check_is_due or not (program and (status := program.status) and status.running):
-            return None
-        verdict = program.verdict
-        # A decision takes a moment to reach the program, and the log knows best about a running message's request.
-        in_hand = status.request and (status.request == program.decided or not head.between_turns)
-        # What holds up a Python agent's `run` is no concern of its messages.
-        elsewhere = program.has_main and head.between_turns and not status.not_ready_reason
-        if verdict and verdict.state == "blocked" and not (in_hand or elsewhere):
-            if not kinds.traits_of(status.kind).has_screen and not status.request:
-                return Hold(verdict.reason or "unknown", verdict.detail or "it is waiting for someone")
-            what = f"request {status.request}" if status.request else f"`roost attach {head.agent}`"
-            return Hold(verdict.reason or "unknown", f"{what}: {verdict.detail or 'it is waiting for someone'}")
-        if not (status.not_ready_reason and head.between_turns):
-            return None
-        return Hold("unknown" if status.stuck else None, status.not_ready_reason)
+        return program.hold_on(head) if program else None
 
     async def find(self, agent_id: str) -> HostedProgram | None:
+        """Returns the agent's program, if it has one. If its worker is ending, this waits for the end first."""
         await self._workers.settled(agent_id)
         if (program := self._programs.get(agent_id)) and program.handle.ending:
             await program.until(lambda: False)
@@ -159,7 +148,7 @@ class Programs:
     async def open(
         self, agent_id: str, message_id: str | None = None, heard: Progress = lambda _: None
     ) -> HostedProgram:
-        """The agent's program, started if it is not running. For one message it is started only once."""
+        """Returns the agent's program, and starts it if it is not running, but only once for each message."""
 
         def progress(doing: str) -> None:
             if doing != self._starting.get(agent_id, ""):
@@ -172,10 +161,8 @@ class Programs:
             if program and program.handle.hosting:
                 await program.first_word(_STARTING_S)
             if program and (status := program.status):
-                outdated = (
-                    message_id and not status.not_ready_reason and status.fingerprint != fingerprint(agent.resolved)
-                )
-                if status.running and outdated:
+                is_ready_for_message = message_id and not status.not_ready_reason
+                if status.running and is_ready_for_message and status.fingerprint != fingerprint(agent.resolved):
                     await self._workers.stop(agent_id, "its spec changed")
                     await self.find(agent_id)
                 elif status.running or (message_id and program.opened_for == message_id):
@@ -184,35 +171,34 @@ class Programs:
                     await self._workers.stop(agent_id, _SPENT)
                     await self.find(agent_id)
             frame = await opening_for(agent, self._home, self._keyring, self._provisioner, self._source.profiles)
-            plan = await self._provisioner.plan(agent_id, agent.resolved)
+            worker_config = await self._provisioner.plan(agent_id, agent.resolved)
             try:
-                handle = await self._provisioner.worker(agent_id, agent.resolved, plan, message_id, progress)
+                handle = await self._provisioner.worker(agent_id, agent.resolved, worker_config, message_id, progress)
             finally:
                 self._starting.pop(agent_id, None)
             try:
                 await self._unless_stopped(agent_id)
-            except _Stopped:  # meanwhile, by someone who may have found no worker to end
+            except _Stopped:  # stopped meanwhile, by someone who may have found no worker to end
                 await self._workers.stop(agent_id, "its agent was stopped")
                 raise
             if (program := self._programs.get(agent_id)) and program.handle is not handle:
-                program = await self.find(agent_id)  # once the one before has been seen off
+                program = await self.find(agent_id)  # waits until the previous worker's end is recorded
             program = program or self._host(agent_id, handle)
             program.opened_for = message_id
             await program.open(frame)
             return program
 
     async def push_files(self, program: HostedProgram, resolved: ResolvedSpec) -> None:
-        """Gives it the attachments that have come since it started."""
+        """Sends the program the attachments that have come since it started."""
         await self._provisioner.storage_of(resolved).push(program.agent_id, resolved, program.handle)
 
     async def start_up(self, agent_id: str) -> None:
-        """For a person who has started it. A Python agent is up once its `setup` is over, or needs someone."""
+        """Starts a program with no message. Waits until a Python agent's `setup` is over, or needs a person."""
 
         def is_up() -> bool:
             verdict = program.verdict
-            return not (program.status and program.status.not_ready_reason) or bool(
-                verdict and verdict.state == "blocked"
-            )
+            is_blocked = verdict is not None and verdict.state == "blocked"
+            return is_blocked or not (program.status and program.status.not_ready_reason)
 
         def note_failure(db: Transaction) -> None:
             agent = db.agent(agent_id)
@@ -232,9 +218,10 @@ class Programs:
             await program.until(is_up, _STARTING_S)
 
     async def prepare(self, head: MessageRow) -> bool:
-        """Whether the message is to start now. If not, it stays queued, and `changed` says when to look again.
+        """Starts the program, and returns whether the message is to start now.
 
-        One whose program has exited or cannot be started does start, so that it can end with the reason.
+        If not, the message stays queued, and `changed` says when to look again. If the program has exited or cannot be
+        started, the message does start, so that it can end with the reason.
         """
         try:
             program = await self.open(
@@ -263,10 +250,12 @@ class Programs:
         return not hold
 
     def failure_of(self, agent_id: str, message_id: str) -> RoostError | None:
+        """Returns, once, the error with which `prepare` failed to start the program for this message."""
         failed, why = self._failures.pop(agent_id, (None, None))
         return why if failed == message_id else None
 
     async def pass_on_decision(self, program: HostedProgram) -> None:
+        """Sends the program the answer to its request, if a person has given one."""
         if request_id := program.status and program.status.request:
             request = await self._store.read(lambda db: db.request(request_id))
             if request and request.status in ("approved", "denied", "answered"):
@@ -306,7 +295,7 @@ class Programs:
         return agent
 
     def _retire_if_spent(self, program: HostedProgram) -> None:
-        """A Python agent that has exited may have left threads running in its worker."""
+        """Stops the worker of a Python agent that has exited, since it may have left threads running there."""
 
         def is_spent() -> bool:
             has_exited = program.has_main and program.status and not program.status.running
@@ -341,19 +330,18 @@ class Programs:
         return program
 
     async def _tell_if_held_up(self, agent_id: str) -> None:
-        """The program's state does not say that it needs a person, and only a waiting message makes it so."""
+        """Notifies those who wait for a message that a stuck program holds up.
+
+        The program's state does not say that it needs a person; only a waiting message makes it so.
+        """
         for head in await self._store.read(lambda db: db.heads(agent_id)):
             program, hold = self._programs.get(agent_id), self.hold_on(head)
-            if (
-                program
-                and program.status
-                and program.status.stuck
-                and hold
-                and hold.waiting_on == program.status.not_ready_reason
-            ):
+            status = program.status if program else None
+            if status and status.stuck and hold and hold.waiting_on == status.not_ready_reason:
                 self._feed.stream(head, STALLED, error=hold.waiting_on, reason=hold.reason)
 
     async def _see_off(self, program: HostedProgram, cause: str) -> None:
+        """Commits the program's last notes and its exit, then forgets it."""
         await program.drained()
         ran = program.status is None or program.status.running
         asleep = cause == IDLE or (cause == DOWN and program.has_main and program.may_sleep)
@@ -368,6 +356,8 @@ class Programs:
             await self._bury(agent_id, None)
 
     async def _bury(self, agent_id: str, exited: str | None, *, mishap: bool = False) -> None:
+        """Expires the agent's requests, and logs `exited`, if given, as how its program ended."""
+
         def bury(db: Transaction) -> None:
             if (agent := db.agent(agent_id)) and agent.kind_traits.runs_in_worker and not agent.removed_at:
                 endings.expire_requests(db, agent_id)

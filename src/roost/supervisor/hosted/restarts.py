@@ -1,4 +1,4 @@
-"""Starts a program again when it ends, as its agent's restart_policy says. A turn that broke off is another matter."""
+"""Restarts programs that have exited. A turn that broke off is restarted by `log/endings.py` instead."""
 
 import asyncio
 import logging
@@ -23,18 +23,20 @@ log = logging.getLogger(__name__)
 
 
 class Restarts:
+    """Starts a program again when it exits, as its agent's restart_policy says."""
+
     def __init__(self, store: Store, programs: Programs) -> None:
         self._store = store
         self._programs = programs
         self._background = Background()
-        self._put_off: set[str] = set()  # until their messages have ended
+        self._put_off: set[str] = set()  # agents whose restart waits until their messages have ended
         self._closed = False
 
     async def start(self) -> None:
         for agent in await self._store.read(Queries.agents_that_may_restart):
             if _is_due(agent):
                 self._background.start(self._restart(agent.id))
-        # The last supervisor died between committing their start and making it.
+        # The last supervisor died after it committed these agents' start, but before it started them.
         for agent in await self._store.read(lambda db: [a for a in db.agents_due_to_start() if not db.heads(a.id)]):
             if not agent.must_set_up:
                 self._background.start(self._programs.start_up(agent.id))
@@ -68,14 +70,18 @@ class Restarts:
                 await asyncio.sleep(_BLOCKED_RETRY_S)
 
     async def _commit_plan(self, agent_id: str) -> tuple[float | None, bool]:
-        """The time to wait, and whether it has a message. Outlasts a full disk, since no event would ask again."""
+        """Commits the restart, and returns its delay and whether the agent has a message.
+
+        It keeps trying while the disk is full, since no later event would ask again.
+        """
         told = None
         while True:
             try:
                 return await self._store.write(lambda db: (_plan(db, agent_id), bool(db.heads(agent_id))))
             except RoostError as error:
                 if told != error.message:
-                    log.warning("the restart of %s has to wait: %s", agent_id, told := error.message)
+                    told = error.message
+                    log.warning("the restart of %s has to wait: %s", agent_id, told)
             await asyncio.sleep(OUTAGE_RETRY_S)
 
 
@@ -93,12 +99,15 @@ def _is_due(agent: AgentRow | None) -> bool:
 
 
 def _was_only_paused(agent: AgentRow) -> bool:
-    """Like an open message, a Python agent's `run` goes on after `roost down`."""
+    """Whether `roost down` ended a Python agent's `run`, which then goes on as an open message does."""
     return agent.kind_traits.has_main and (agent.exited or "").endswith(DOWN)
 
 
 def _plan(db: Transaction, agent_id: str) -> float | None:
-    """Gives the time to wait. An open message starts the program by itself."""
+    """Logs the next restart and returns its delay, or None for no restart.
+
+    An open message starts the program itself.
+    """
     if not (agent := db.agent(agent_id)) or not _is_due(agent) or db.heads(agent_id):
         return None
     if _was_only_paused(agent):

@@ -1,4 +1,4 @@
-"""What a hosted program asks of the supervisor: its dealings with its own children. Each takes effect once."""
+"""Runs the store tools that a hosted program calls to deal with its children."""
 
 from typing import get_args
 
@@ -20,13 +20,15 @@ _TOOLS: dict[str, type[Orderable]] = {tool.name: tool for tool in get_args(Order
 
 
 class StoreCalls:
+    """Runs a hosted program's calls of store tools, such as spawning a child. Each call takes effect once."""
+
     def __init__(self, home: Home, store: Store, store_tools: StoreTools) -> None:
         self._home = home
         self._store = store
         self._store_tools = store_tools
 
     async def obey(self, agent_id: str, incarnation: str, runtime: str, note: Note) -> StoreToolResult:
-        """Raises RoostError only if it is worth trying again."""
+        """Runs the call in a note, and returns its result. Raises RoostError only if it is worth trying again."""
         try:
             order = msgspec.json.decode(note.data, type=StoreToolCall)
         except (ValueError, RecursionError, msgspec.DecodeError):
@@ -36,9 +38,8 @@ class StoreCalls:
         except (KeyError, msgspec.ValidationError) as error:
             return StoreToolResult(order.call, False, f"{order.tool[:40]}: {error}")
         if isinstance(tool, Roster):  # it may be asked often, and changes nothing
-            return StoreToolResult(
-                order.call, True, await children.roster(self._store, agent_id, self._home.outputs(agent_id))
-            )
+            roster = await children.roster(self._store, agent_id, self._home.outputs(agent_id))
+            return StoreToolResult(order.call, True, roster)
 
         def commit(db: Transaction, ok: bool, effect: Effect) -> StoreToolResult:
             if note.number <= db.last_note(agent_id, incarnation):
@@ -65,9 +66,8 @@ def _parent(db: Queries, agent_id: str, message_id: str | None, runtime: str) ->
     agent, message = db.agent(agent_id), db.message(message_id or "")
     if not agent or agent.halted:
         raise RoostError("conflict", "the agent has been stopped")
-    if message_id and not (
-        message and message.agent_id == agent_id and not (message.ended_at or message.between_turns)
-    ):
+    is_in_turn = message and message.agent_id == agent_id and not (message.ended_at or message.between_turns)
+    if message_id and not is_in_turn:
         raise RoostError("conflict", "the message that this was for has ended")
     parent = Parent.at_work_on(message) if message else Parent(agent_id, agent.name, agent.resolved)
     if parent.resolved.spec.runtime != runtime:  # or a child would get the rights that it is only about to have
@@ -76,7 +76,7 @@ def _parent(db: Queries, agent_id: str, message_id: str | None, runtime: str) ->
 
 
 def _earlier(db: Queries, agent_id: str, call: str) -> StoreToolResult:
-    """The supervisor that carried it out died before it could say so."""
+    """Returns the logged result of a call that the last supervisor ran, but died before answering."""
     for event in db.events_backwards(agent_id, None, [e.ToolFinished]):
         if isinstance(done := event.payload, e.ToolFinished) and done.call == call:
             return StoreToolResult(call, done.ok, done.output)

@@ -25,7 +25,7 @@ from roost.supervisor.masking.exits import check_unlocked, covered_screen
 
 
 class Viewer:
-    """One attached person. If they fall behind, they are sent the screen as it is instead of all that led to it."""
+    """One attached person. If they fall behind, they are sent the current screen instead of all the output."""
 
     def __init__(self, program: HostedProgram, columns: int, rows: int) -> None:
         self._program = program
@@ -76,6 +76,8 @@ class Viewer:
 
 
 class Terminals:
+    """The operations on terminal agents that the API offers."""
+
     def __init__(self, store: Store, programs: Programs, redactor: Redactor) -> None:
         self._store = store
         self._programs = programs
@@ -102,7 +104,7 @@ class Terminals:
         return ScreenWatcher(await self._programs.find(agent.id), _not_running(agent))
 
     async def report(self, body: Mapping[str, Any]) -> str:
-        """Gives the name of the agent that it was about."""
+        """Passes a state report to the program that it is about, and returns the agent's name."""
         limits.check_size("the report", len(msgspec.json.encode(body)), limits.REPORT_BYTES, "send less")
         target = body.get("target")
         agent = await self._store.read(lambda db: lookup.agent(db, target if isinstance(target, str) else ""))
@@ -110,7 +112,7 @@ class Terminals:
         if program:
             await program.ask("report", dict(body))
         else:
-            check_report(body, (), time.monotonic())  # with no program to be about, this refuses it
+            check_report(body, (), time.monotonic())  # it raises, since there is no program to report on
         return agent.name
 
     async def _covered(self, fields: dict[str, Any]) -> Screen:

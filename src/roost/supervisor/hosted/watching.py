@@ -1,4 +1,4 @@
-"""Screens in colour: checking what a worker has drawn, and following it."""
+"""Reads and follows a terminal's screen in colour, checking what the untrusted worker has drawn."""
 
 import asyncio
 import contextlib
@@ -29,11 +29,10 @@ _SENSELESS = (
 
 
 async def styled_screen(program: HostedProgram, *, scrollback: bool = False) -> Screen:
+    """Asks the worker for its screen in colour, and returns it checked and masked."""
     drawn = (await program.ask("screen", {"scrollback": scrollback, "styled": True})).get("styled")
     if not isinstance(drawn, bytes):
-        raise RoostError(
-            "conflict", "the agent's worker is too old to draw in colour; `roost stop` and `start` replace it"
-        )
+        raise RoostError("unavailable", _SENSELESS)
     return await asyncio.to_thread(covered_screen, _checked(drawn), program.secrets)
 
 
@@ -42,19 +41,19 @@ def why_ended(program: HostedProgram) -> str:
 
 
 class ScreenWatcher:
-    """One person who is sent whole screens. The next is asked for only once they have taken the last."""
+    """Sends one person whole screens. It asks for the next only once they have taken the last."""
 
     def __init__(self, program: HostedProgram | None, why_none: str) -> None:
         self._program = program
         self._why_none = why_none
         self._id = new_id("v")
         self._size: View | None = None
-        self._understood = asyncio.Event()  # an older worker would drop the link at the first frame
+        self._understood = asyncio.Event()  # input waits for this, or it would be dropped
         self._drawn: bytes | None = None
         self._arrived = False
 
     async def screens(self) -> AsyncGenerator[Screen | str, None]:
-        """The last item is the reason that there are no more."""
+        """Yields each new screen, and last the reason that there are no more."""
         if not (program := self._program):
             yield self._why_none
             return

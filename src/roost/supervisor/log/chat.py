@@ -1,4 +1,4 @@
-"""One conversation's part of the log, as a driver sees it."""
+"""Gives a driver one chat's part of the log."""
 
 from collections.abc import Callable, Collection
 from contextlib import closing
@@ -18,10 +18,14 @@ _PAGE_BYTES = 4 * limits.MIB
 
 
 class StoreReader(Protocol):
+    """A function that runs a query, like `Store.read`."""
+
     async def __call__(self, query: Callable[[Queries], T]) -> T: ...
 
 
 class StoredChat:
+    """Implements `core.driver.Chat` over the store."""
+
     def __init__(self, store: Store, message: MessageRow, read: StoreReader) -> None:
         self.agent_id = message.agent_id
         self.name = message.chat
@@ -33,7 +37,8 @@ class StoredChat:
             compacted = db.landmark(self.agent_id, self.name, ChatCompacted)
             consolidated = db.landmark(self.agent_id, self.name, MemoryConsolidated)
             events = db.history(self.agent_id, self.name, kinds, compacted.since if compacted else 0)
-            return [*([Logged(0, 0, consolidated)] if consolidated else ()), *(event.logged for event in events)]
+            logged = [event.logged for event in events]
+            return [Logged(0, 0, consolidated), *logged] if consolidated else logged
 
         return await self._read(read)
 

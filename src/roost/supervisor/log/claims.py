@@ -1,8 +1,11 @@
-"""Taking a chat's next message up, and deciding what a crash says about it.
+"""Claims a chat's next message for a turn, and logs the text with which the turn starts.
 
-A turn that an earlier supervisor left claimed was cut off by a crash. It may have caused it, so each such crash with
-no progress since the last raises its suspicion. From the second it is retried alone, so that others are not blamed
-along with it.
+A turn that an earlier supervisor left claimed was cut off by a crash. It may have caused the crash, so each crash with
+no progress since the last one raises its suspicion. From the second it is retried alone, so that other turns are not
+blamed along with it.
+
+A program that is not known to read prose, such as a shell, would run Roost's words as commands. It gets only what the
+sender wrote, and a message that would need a follow-up in words ends instead. `Driver.reads_prose` decides.
 """
 
 from collections.abc import Callable
@@ -17,7 +20,7 @@ from roost.store.transaction import Transaction
 from roost.supervisor.log import dependencies, endings, follow_ups, lookup, prose
 from roost.system.time_zone import stamp
 
-ALONE = 2
+ALONE = 2  # the suspicion from which a turn is retried alone
 _CRASHES_ALONE = 3
 _GUILTY = ALONE + _CRASHES_ALONE
 _WAITS = (e.ToolStarted, e.CommandStarted)
@@ -25,7 +28,10 @@ _STEPS = (e.ToolFinished, e.CommandFinished, e.ModelReplied)
 
 
 def suspicion_of(db: Queries, message: MessageRow, *, ours: bool, only_suspect: bool) -> int:
-    """`ours` says that this supervisor has claimed it, and was kept by an error from putting it down."""
+    """Returns how strongly the message is suspected of having crashed the supervisor.
+
+    `ours` means that this supervisor claimed it, and an error kept it from releasing the claim.
+    """
     # A turn that runs in its worker cannot have crashed the supervisor.
     if ours or not message.claimed or message.kind_traits.runs_in_worker:
         return message.suspicion
@@ -44,7 +50,7 @@ def claim(
     ours: bool,
     reads_prose: Callable[[str, Spec], bool],
 ) -> MessageRow | None:
-    """The message, now running, or None if it is not to run after all."""
+    """Starts, follows up or resumes the message's turn. Returns the message, or None if it is not to run after all."""
     message = db.message(message_id)
     if not message or message.ended_at or message.agent_stopped or message.place >= QueuePosition.AWAITING:
         return None
@@ -78,12 +84,14 @@ def claim(
 
 
 def release_all(db: Transaction) -> None:
+    """Releases every claim at shutdown, so that the next supervisor does not count a crash."""
     for message in db.heads():
         if message.claimed:
             db.emit(message, e.MessagePaused())
 
 
 def take_steering(db: Transaction, host: MessageRow) -> list[Logged]:
+    """Joins the waiting steering messages to the running turn of `host`."""
     joined = []
     for message in waiting_to_steer(db, host):
         queued = db.data_at(message.seq, e.MessageQueued)
@@ -93,22 +101,24 @@ def take_steering(db: Transaction, host: MessageRow) -> list[Logged]:
 
 
 def waiting_to_steer(db: Queries, host: MessageRow) -> list[MessageRow]:
-    return [
-        message for message in db.at_place(host.agent_id, host.chat, QueuePosition.NEXT) if message.status == "queued"
-    ]
+    next_up = db.at_place(host.agent_id, host.chat, QueuePosition.NEXT)
+    return [message for message in next_up if message.status == "queued"]
 
 
 def _start(db: Queries, message: MessageRow, outputs: str, is_for_prose: bool) -> e.MessageStarted:
     queued = db.data_at(message.seq, e.MessageQueued)
-    origin = f"sent by schedule {queued.schedule}" if queued.schedule else queued.parent and "from your parent agent"
+    origin = None
     if queued.retry_of:
         origin = "sent again, since the last try did not end ok"
-    text = queued.text + (dependencies.replies_before(db, message, outputs) if queued.after and is_for_prose else "")
-    sent = (
-        ""
-        if message.kind_traits.runs_in_worker
-        else stamp(lookup.agent(db, message.agent).resolved, message.chat, origin)
-    )
+    elif queued.schedule:
+        origin = f"sent by schedule {queued.schedule}"
+    elif queued.parent:
+        origin = "from your parent agent"
+    text, sent = queued.text, ""
+    if queued.after and is_for_prose:
+        text += dependencies.replies_before(db, message, outputs)
+    if not message.kind_traits.runs_in_worker:
+        sent = stamp(lookup.agent(db, message.agent).resolved, message.chat, origin)
     return e.MessageStarted(text, sent, queued.attachments, queued.command)
 
 

@@ -1,4 +1,4 @@
-"""`after`: a message that starts once others have ended ok."""
+"""Dependencies between messages: a message sent with `after` starts once the others have ended ok."""
 
 from collections.abc import Sequence
 
@@ -13,14 +13,14 @@ from roost.supervisor.log import lookup, replies
 
 
 def bind(db: Queries, targets: Sequence[str]) -> tuple[str, ...]:
-    """An agent stands for the last message that it has been sent."""
+    """Resolves the targets of `after` to message ids. An agent stands for the last message that it was sent."""
     if len(targets) > limits.DEPENDENCIES:
         raise RoostError("too_large", f"a message may come after at most {limits.DEPENDENCIES} others")
     return tuple(dict.fromkeys(current(db, target) for target in targets))
 
 
 def check_no_circle(db: Queries, agent_id: str, after: Sequence[str]) -> None:
-    """An ancestor may yet send this agent a task, which would queue behind what waits for that ancestor."""
+    """Refuses to wait for an ancestor's open message, since it may yet wait for a task queued behind this one."""
     ancestors = db.ancestors(agent_id) if after else []
     for other in (lookup.message(db, message_id) for message_id in after):
         if other.agent_id in ancestors and not other.ended_at:
@@ -28,7 +28,7 @@ def check_no_circle(db: Queries, agent_id: str, after: Sequence[str]) -> None:
 
 
 def settle(db: Transaction, message: MessageRow) -> str | None:
-    """Hold or release a queued message. Gives the reason instead, if it has to be cancelled."""
+    """Blocks or releases a queued message as its dependencies stand. If one failed, returns a reason to cancel it."""
     earlier = db.dependencies(message.id)
     for other in earlier:
         bad = other if other.ended_seq and other.status != "ok" else failure_ahead_of(db, other)
@@ -43,13 +43,13 @@ def settle(db: Transaction, message: MessageRow) -> str | None:
 
 
 def failure_ahead_of(db: Queries, message: MessageRow) -> MessageRow | None:
-    """Of a message that ended ok. Its work includes that of the failure, which its success must not hide."""
+    """Returns an earlier failure in the chat of an ok message. The success includes that work, and must not hide it."""
     ahead = db.failures(message.agent_id) if message.status == "ok" else ()
     return next((other for other in ahead if other.chat == message.chat and other.seq < message.seq), None)
 
 
 def replies_before(db: Queries, message: MessageRow, outputs: str) -> str:
-    """What a dependant is told, after its own text."""
+    """Returns the replies of a message's dependencies, to append to its own text."""
     return "".join(
         f"\n\n[This comes after the work of {other.agent}, which replied:]\n"
         + replies.for_a_model(db, other.id, limits.CHILD_RESULT_CHARS, outputs)
@@ -58,9 +58,11 @@ def replies_before(db: Queries, message: MessageRow, outputs: str) -> str:
 
 
 def current(db: Queries, target: str) -> str:
+    """Returns the id of the message that a target means: that message, or an agent's latest."""
     if lookup.is_message_id(db, target):
         return lookup.message(db, target).id
     agent = lookup.agent(db, target)
-    if message_id := last.id if (last := db.last_open(agent.id)) else agent.last_ended:
+    last = db.last_open(agent.id)
+    if message_id := last.id if last else agent.last_ended:
         return message_id
     raise RoostError("invalid_input", f"after: {agent.name} has had no message to come after; send it one first")

@@ -1,4 +1,4 @@
-"""Carries out the work that a commit has made due, in order for each agent, and again after a crash."""
+"""Runs the work that a commit has made due, such as a save or a merge."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from roost.store.transaction import Transaction
 from roost.store.work import Due, WorkRows
 from roost.system.background import Background
 
-# It has to be safe to repeat. What it gives is committed together with the end of its being due.
+# A handler must be safe to repeat. The change that it returns is committed together with the removal of the due row.
 Handler = Callable[[Due], Awaitable[Callable[[Transaction], object]]]
 
 _CAUSES = (e.SaveDue.type, e.MergeDue.type)
@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class DueWork:
+    """Runs each agent's due work in order, and again after a crash."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._handlers: Mapping[str, Handler] = {}
@@ -46,7 +48,7 @@ class DueWork:
         return agent_id in self._tasks
 
     async def finished(self, agent_ids: Iterable[str], timeout: float | None = None) -> None:
-        """Returns once nothing is due for these agents. Giving up on it stops nothing."""
+        """Waits until nothing is due for these agents. A timeout or a cancellation does not stop the work."""
         if tasks := [self._tasks[agent_id] for agent_id in agent_ids if agent_id in self._tasks]:
             await asyncio.wait(tasks, timeout=timeout)
 
@@ -81,6 +83,6 @@ class DueWork:
             record = await self._handlers[due.kind](due)
         except RoostError:
             raise
-        except Exception:  # or the agent would never move again
+        except Exception:  # drop the work, or the agent would never move again
             log.exception("the %s that was due for %s crashed", due.kind, due.agent_id)
         await self._store.write(finish)

@@ -1,4 +1,4 @@
-"""The end of a message, with all that must be committed together with it."""
+"""Ends turns and messages, together with everything that must be committed with the ending."""
 
 import time
 from typing import Literal
@@ -17,16 +17,16 @@ from roost.store.work import WorkRows
 from roost.supervisor.log import dependencies, lookup, schedule_runs, waits
 
 _Cause = Literal["dependency"] | None
-_Doomed = list[tuple[str, str, _Cause]]  # messages to cancel, each with the reason
+_Doomed = list[tuple[str, str, _Cause]]  # the id, reason and cause of each message to cancel
 
 _MOST_RESUMPTIONS = 10  # of one message, since its own commands may be what kills its worker
-_CUT_CALL_FACTOR = 2  # a program's call that was cut off counts for this many times its dearest so far
+_CUT_CALL_FACTOR = 2  # a program's call that was cut off counts as this many times its costliest call so far
 
 
 def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from_outside: bool = False) -> None:
-    """The message ends with its turn, unless it has a wait, a resumption, a restart, children or a check to come.
+    """Ends a turn, and its message too unless a wait, a resumption, a restart, children or a check is to come.
 
-    `is_from_outside` says that the supervisor ended the turn, and not the agent's program.
+    `is_from_outside` means that the supervisor ended the turn, and not the agent's program.
     """
     message = lookup.message(db, message_id)
     spec = message.resolved.spec
@@ -55,9 +55,8 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from
         delay = spec.delay_before(message.restarts + 1)
         db.emit(message, e.RestartDue(message.restarts + 1, one_line(ended.error or ended.status, 500)))
         _leave_open(db, message, ended, None)
-        db.emit(
-            message, e.MessageBlocked("external_wait", f"a restart after: {ended.error}"[:300], time.time() + delay)
-        )
+        detail = f"a restart after: {ended.error}"[:300]
+        db.emit(message, e.MessageBlocked("external_wait", detail, time.time() + delay))
     elif message.has_news:
         _leave_open(db, message, ended, None)
     elif children:
@@ -72,14 +71,14 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from
 
 
 def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> None:
+    """Logs a check's result. The message ends, unless the check failed and the agent has retries left."""
     db.emit(lookup.message(db, message_id), checked)
     message = lookup.message(db, message_id)
     reply = _reply_to_check(db, message)
     if checked.weakened:
         files = one_line(", ".join(checked.weakened), 1000)
-        db.emit(
-            message, e.MessageWarned((f"the check is weakened: it passes only with the agent's changes to {files}",))
-        )
+        warning = f"the check is weakened: it passes only with the agent's changes to {files}"
+        db.emit(message, e.MessageWarned((warning,)))
     failure = f"the check `{one_line(checked.command, 100)}` failed"
     if checked.ok:
         end(db, message, e.MessageEnded("ok", reply))
@@ -90,7 +89,7 @@ def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> N
 
 
 def end_intake(db: Transaction, message_id: str, taken: e.WorkTakenIn | None) -> bool:
-    """After a reply, with the work that a conflict had kept out. False if the check is still to run."""
+    """Logs the work taken in after a reply, which a conflict had kept out. False means that the check is to run."""
     message = lookup.message(db, message_id)
     spec, reply = message.resolved.spec, _reply_to_check(db, message)
     if taken:
@@ -114,17 +113,18 @@ def give_up_waiting(db: Transaction, message_id: str) -> None:
 
 
 def last_text(db: Queries, message: MessageRow) -> str | None:
-    """What stands for the reply of a message that did not get to one."""
+    """Returns the model's last text, which stands in for the reply of a message that did not reach one."""
     replies = db.data_backwards(message, [e.ModelReplied])
     return next((reply.text for reply in replies if isinstance(reply, e.ModelReplied) and reply.text), None)
 
 
 def cancel(db: Transaction, message_id: str, why: str, *, by: str | None = None, cause: _Cause = None) -> None:
-    """One that has ended keeps its status. The message that cancels it, if one does, needs no report."""
+    """Cancels a message, unless it has ended. `by` is the message that cancels it, which needs no report of that."""
     _cancel_all(db, _cancel(db, message_id, why, cause, by))
 
 
 def end(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> None:
+    """Ends a message, and cancels the messages that cannot go on without it."""
     _cancel_all(db, _end(db, message, ended, set()))
 
 
@@ -144,7 +144,7 @@ def _can_resume(db: Queries, message: MessageRow) -> bool:
 
 
 def _resume(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> None:
-    """The follow-up stands ahead of the queue, which therefore waits with it."""
+    """Makes a follow-up due that tells the agent to go on. It goes ahead of the queue, which waits with it."""
     db.emit(message, e.ResumeDue(one_line(ended.error or ended.status, 500)))
     _leave_open(db, message, ended, None)
     if ended.outage:
@@ -158,7 +158,7 @@ def _leave_open(db: Transaction, message: MessageRow, ended: e.MessageEnded, wai
 
 
 def _cancel_all(db: Transaction, doomed: _Doomed) -> None:
-    """Not by recursion, since a chain of dependants may be thousands long."""
+    """Cancels messages and all that depend on them. It does not recurse, since a chain may be thousands long."""
     while doomed:
         doomed += _cancel(db, *doomed.pop(), None)
 
@@ -166,14 +166,17 @@ def _cancel_all(db: Transaction, doomed: _Doomed) -> None:
 def _cancel(db: Transaction, message_id: str, why: str, cause: _Cause, by: str | None) -> _Doomed:
     if (message := lookup.message(db, message_id)).ended_at:
         return []
-    if message.host_id and not message.parent_id:  # a person's steering takes the turn that it joined with it
+    if message.host_id and not message.parent_id:  # cancelling a person's steering cancels the turn that it joined
         message = lookup.message(db, message.host_id)
     _note_unreported(db, message, was_cut_off=True)
     return _end(db, message, e.MessageEnded("cancelled", None, why, not message.between_turns, cause), {by})
 
 
 def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[str | None]) -> _Doomed:
-    """Gives what cannot go on without it: dependants, and what it has asked of children."""
+    """Ends one message, and returns those that cannot go on without it: dependants, and its children's tasks.
+
+    `reported_to` holds the parent messages that need no report.
+    """
     expire_requests(db, message.agent_id, message.id)
     if message.resolved_json and message.resolved.tree:  # it has run
         db.emit(message, e.SaveDue())
@@ -196,7 +199,7 @@ def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[
 
 
 def expire_requests(db: Transaction, agent_id: str, message_id: str | None = None) -> None:
-    """Those of one message, or all of the agent's."""
+    """Expires the open requests of one message, or all of the agent's."""
     for request in db.open_requests_of(agent_id):
         if message_id in (None, request.message):
             close_request(db, request, e.RequestClosed(request.id, "expired"))
@@ -207,7 +210,10 @@ def close_request(db: Transaction, request: Request, closed: e.RequestClosed) ->
 
 
 def _note_unreported(db: Transaction, message: MessageRow, *, was_cut_off: bool) -> None:
-    """A program reports a call only once it is over. With no report at all, its turn may have spent anything."""
+    """Logs the usage that a hosted program has not reported.
+
+    A program reports a call only once it is over. With no report at all, its turn may have spent anything.
+    """
     if not (message.kind_traits.runs_in_worker and message.is_with_its_agent):
         return
     costs: list[float] = []
@@ -225,6 +231,7 @@ def _note_unreported(db: Transaction, message: MessageRow, *, was_cut_off: bool)
 
 
 def _report(db: Transaction, task: MessageRow, ended: e.MessageEnded) -> None:
+    """Reports the result of a child's task to the parent message, if that is still open."""
     if (parent := db.message(task.parent_id or "")) and not parent.ended_at:
         reply = ended.reply and clipped(ended.reply, limits.CHILD_RESULT_CHARS)
         used, known = task.seconds_used, task.known_usd + task.children_usd

@@ -1,4 +1,4 @@
-"""Tells those who wait of what leaves no event for them: a person is needed further down, or a worker is in doubt."""
+"""Notifies waiting clients of changes that leave no event on the message that they wait for."""
 
 from roost.core import events as e
 from roost.store.queries import Queries
@@ -15,6 +15,11 @@ _LOOK_AGAIN = '{"error":null}'
 
 
 class Escalation:
+    """Notifies waiting clients when a child or a dependency may need a person, or a worker's state is unknown.
+
+    Neither leaves an event on the message that they wait for.
+    """
+
     def __init__(self, store: Store, feed: Feed) -> None:
         self._store = store
         self._feed = feed
@@ -46,8 +51,9 @@ class Escalation:
 
 
 def _all_waiting_for(db: Queries, agent_id: str) -> list[MessageRow]:
+    """Returns one message of each agent that waits for this one, directly or through others."""
     agents, waiting = [agent_id], dict[str, MessageRow]()
-    for awaited in agents:  # which grows meanwhile
+    for awaited in agents:  # the list grows during the loop
         for message in db.waiting_for(awaited):
             if waiting.setdefault(message.agent_id, message) is message:
                 agents.append(message.agent_id)

@@ -1,4 +1,4 @@
-"""Tells listeners about events as they are committed, and about text as it is streamed."""
+"""Delivers committed events and streamed text to listeners, inside the supervisor and outside."""
 
 import asyncio
 import time
@@ -16,13 +16,15 @@ from roost.store.store import Store
 Listener = Callable[[EventRow], None]
 
 STALLED = "message.stalled"  # streamed when a message is held up by something that leaves no event
-DOUBTED = "worker.doubted"  # streamed when an agent becomes `unknown`, which leaves none either
+DOUBTED = "worker.doubted"  # streamed when an agent's state becomes `unknown`, which leaves no event
 
 _PAGE_BYTES = limits.MIB
 _ROW_BYTES = 500  # roughly what an event costs besides its data
 
 
 class Feed:
+    """Calls listeners with each event as it is committed or streamed."""
+
     def __init__(self) -> None:
         self._listeners: list[Listener] = []
         self._by_agent: dict[str, tuple[Listener, ...]] = {}
@@ -34,7 +36,7 @@ class Feed:
             listener(event)
 
     def stream(self, about: MessageRow | AgentRow, kind: str, **data: object) -> None:
-        """Publish something that is not stored."""
+        """Publishes an event that is not stored."""
         encoded = msgspec.json.encode(data).decode()
         if isinstance(about, AgentRow):
             self.publish(EventRow(None, time.time(), about.id, None, None, kind, encoded, about.name))
@@ -54,7 +56,7 @@ class Feed:
 
     @contextmanager
     def listening_to(self, agent_ids: Set[str], listener: Listener) -> Iterator[None]:
-        """It costs the events of other agents nothing, however many listen."""
+        """Listens to the events of some agents only. Such listeners cost the events of other agents nothing."""
         for agent_id in agent_ids:
             self._by_agent[agent_id] = (*self._by_agent.get(agent_id, ()), listener)
         try:
@@ -66,9 +68,9 @@ class Feed:
 
 
 class Follower:
-    """One reader's way through the log, with no gaps and no repeats.
+    """Reads the log from a cursor and then follows the feed, with no gaps and no repeats.
 
-    One that falls behind is served from the database, so a slow reader costs bounded memory and holds nobody up.
+    A reader that falls behind is served from the database, so it costs bounded memory and holds nobody up.
     """
 
     def __init__(
@@ -80,16 +82,17 @@ class Follower:
         self._agent_id = agent_id
         self._message = message
         self._deltas = deltas
-        self._buffer: list[tuple[int, EventRow]] = []  # each with the highest cursor at which it is still news
+        self._buffer: list[tuple[int, EventRow]] = []  # each with the highest cursor at which it is still unread
         self._buffered_bytes = 0
         self._behind = True
         self._arrived = asyncio.Event()
 
     async def pages(self, *, follow: bool) -> AsyncGenerator[list[EventRow], None]:
-        """Following one message stops at its end."""
+        """Yields the events in pages. When it follows one message, it stops at that message's end."""
         follow = follow and not (self._message and self._message.ended_at)
         agent_id = self._message.agent_id if self._message else self._agent_id
-        with self._feed.listening_to({agent_id}, self._take) if agent_id else self._feed.listening(self._take):
+        listening = self._feed.listening_to({agent_id}, self._take) if agent_id else self._feed.listening(self._take)
+        with listening:
             while True:
                 page = await self._stored() if self._behind else self._buffered()
                 if page:
@@ -118,7 +121,7 @@ class Follower:
         return [event for position, event in buffer if position >= self._cursor]
 
     async def _stored(self) -> list[EventRow]:
-        self._buffered()
+        self._buffered()  # discard the buffer, since the database has its stored events
         self._behind = False  # before the read, so that whatever it misses is buffered
         page, full = await self._store.read(self._read_page)
         self._behind |= full

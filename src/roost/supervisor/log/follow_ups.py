@@ -1,4 +1,4 @@
-"""What an agent is told when a message that it has answered needs another turn."""
+"""Writes the text of a follow-up: another turn of a message that the agent has already answered."""
 
 from itertools import takewhile
 
@@ -15,7 +15,7 @@ _TASK_CHARS = 16 * limits.KIB
 
 
 def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.FollowUpStarted:
-    """One turn hears all that has come since the last."""
+    """Builds one follow-up from all that has come since the last: children's results, a failed check, and so on."""
     kinds = (e.ChildReported, e.CommandFinished, e.ConflictsLeft, e.RestartDue, e.ResumeDue, e.FollowUpStarted)
     news = list(takewhile(lambda event: not isinstance(event, e.FollowUpStarted), db.data_backwards(message, kinds)))
     share = _ALL_RESULTS_CHARS // len(news)
@@ -23,7 +23,9 @@ def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.F
     for event in reversed(news):
         match event:
             case e.ChildReported(child, task, status, reply, error):
-                heading = f"[Your child {child} ended {status}{f': {error}' if error else ''}]"
+                heading = (
+                    f"[Your child {child} ended {status}: {error}]" if error else f"[Your child {child} ended {status}]"
+                )
                 shown = replies.for_a_model(db, task, min(share, limits.CHILD_RESULT_CHARS), outputs) or reply or ""
                 parts.append(f"{heading}\n{shown}".rstrip())
             case e.CommandFinished("check", command, False, output):
@@ -38,14 +40,16 @@ def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.F
                 parts.append(f"[You were interrupted: {error}. {advice}]\n{_interrupted_text(db, message)}")
     if left := dict.fromkeys(task.agent for task in db.open_tasks(message.id)):
         parts.append(f"[Still at work: {one_line(', '.join(left), 500)}. You will hear from them in the same way.]")
-    resumes = all(isinstance(event, e.ResumeDue | e.CommandFinished) for event in news) and isinstance(
-        news[0], e.ResumeDue
-    )
+    only_resumes = all(isinstance(event, e.ResumeDue | e.CommandFinished) for event in news)
+    resumes = only_resumes and isinstance(news[0], e.ResumeDue)
     return e.FollowUpStarted("\n\n".join(parts), stamp, message.steps, resumes)
 
 
 def _interrupted_text(db: Queries, message: MessageRow) -> str:
-    """The program may never have got it, so it is whole the first time, and whenever the conversation is new."""
+    """Returns the text of the interrupted turn, to send again.
+
+    The program may never have got it, so it is whole the first time, and whenever the conversation is new.
+    """
     agent, repeats = db.agent(message.agent_id), 0
     for event in db.data_backwards(message, (e.MessageStarted, e.FollowUpStarted)):
         if isinstance(event, e.FollowUpStarted) and event.resumes:

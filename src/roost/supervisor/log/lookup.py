@@ -1,4 +1,4 @@
-"""From what a person typed to a row, or to an error that says what they may have meant."""
+"""Finds agents and messages by what a person typed, or raises an error that suggests what they meant."""
 
 from roost.core.errors import RoostError, suggest
 from roost.store.queries import Queries
@@ -27,7 +27,7 @@ def message(db: Queries, message_id: str) -> MessageRow:
 
 
 def is_message_id(db: Queries, target: str) -> bool:
-    """An agent may have a name that begins like one."""
+    """Whether `target` means a message rather than an agent, whose name may also begin with `m_`."""
     return bool(db.status_of(target) or (target.startswith("m_") and not db.names_from(target, 1)))
 
 

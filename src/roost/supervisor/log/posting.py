@@ -1,4 +1,4 @@
-"""Putting an agent and a message in the store, for whoever asks: a person, a parent or a schedule."""
+"""Queues messages and names new agents, for a person, a parent or a schedule alike."""
 
 from roost.core import events as e
 from roost.core import limits
@@ -10,7 +10,7 @@ from roost.store.transaction import Subject, Transaction
 
 
 def post(db: Transaction, to: Subject, queued: e.MessageQueued) -> str:
-    """Gives the new message's id."""
+    """Queues a message, and returns its id."""
     if queued.command in (None, "/new") and db.count_open(to.agent_id) >= limits.INBOX_MESSAGES:
         raise RoostError(
             "inbox_full",
@@ -42,7 +42,7 @@ def unused_name(db: Transaction, words: str) -> str:
 
 
 def retry_blocked(db: Transaction, agent_id: str | None) -> None:
-    """A person may have cleared them away: for one agent, or for all."""
+    """Releases the blocked messages of one agent, or of all, since a person may have fixed the cause."""
     for head in db.heads(agent_id):
         if head.needs_fixing or head.cause:
             db.emit(head, e.MessageReleased())

@@ -13,21 +13,22 @@ WHY = "its program is not known to read prose (a profile would say so)"
 
 
 def withheld(queued: e.MessageQueued) -> tuple[str, ...]:
-    """Warnings about what its first turn leaves out."""
-    left_out = ["the replies of what it came after"] * bool(queued.after)
+    """Returns warnings about what is left out of the first turn of a program that does not read prose."""
+    left_out = ["the replies of what it came after"] if queued.after else []
     left_out += [f"the attachment {attachment.path}" for attachment in queued.attachments]
     return tuple(f"it was not told of {what}, since {WHY}" for what in left_out)
 
 
 def instead_of_follow_up(db: Queries, message: MessageRow) -> e.FollowUpStarted | e.MessageEnded:
-    """A restart is the sender's text again, which the restart_policy has asked for."""
+    """Ends a message whose program cannot read a follow-up. A restart goes ahead, with the sender's own text."""
     turn = next(event for event in db.data_backwards(message, [e.TurnEnded]) if isinstance(event, e.TurnEnded))
     kinds = (e.ChildReported, e.CommandFinished, e.RestartDue, e.ResumeDue)
     match next(db.data_backwards(message, kinds)):
         case e.RestartDue():
             return e.FollowUpStarted(db.data_at(message.seq, e.MessageQueued).text, "", message.steps)
         case e.CommandFinished(command=command, output=output):
-            error = f"the check `{one_line(command, 100)}` failed, and was not handed back, since {WHY}:\n{output}"
+            failed = f"the check `{one_line(command, 100)}` failed"
+            error = f"{failed}, and was not handed back, since {WHY}:\n{output}"
             return e.MessageEnded("failed", turn.reply, error, cause="check")
         case e.ChildReported(child):
             return e.MessageEnded("failed", turn.reply, f"it was not told the result of {child}, since {WHY}")

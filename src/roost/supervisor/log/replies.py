@@ -1,4 +1,4 @@
-"""One agent's reply on its way to another. Code gets the whole; a model gets both ends, and a file with the whole."""
+"""Passes one agent's reply to another. Code gets all of it; a model gets both ends, and a file with all of it."""
 
 import asyncio
 import os
@@ -20,20 +20,22 @@ NEVER_CUT_CHARS = 1000
 
 
 class PassedReply(NamedTuple):
+    """The result of a message, as another agent's code receives it."""
+
     status: FinalStatus
     reply: str | None
     error: str | None
 
 
 def for_a_model(db: Queries, message_id: str, most: int, outputs: str) -> str:
-    """`save` has to have written the file by the time the model reads this."""
+    """Returns a reply, clipped for a model. `save` must have written its file before the model reads this."""
     ended = _ending(db, message_id)
     reply = (ended and ended.reply) or ""
     return clipped(reply, max(most, NEVER_CUT_CHARS), f"the whole is in {_path(outputs, message_id)}")
 
 
 def for_code(db: Queries, message_ids: Iterable[str], outputs: str) -> dict[str, PassedReply]:
-    """Of those that have ended. A reply that no longer fits beside the others is not passed off as a result."""
+    """Returns the results of the messages that have ended. A reply that exceeds the total size becomes an error."""
     results, room = {}, limits.CHILD_RESULTS_BYTES
     for message_id in message_ids:
         if ended := _ending(db, message_id):
@@ -48,7 +50,7 @@ def for_code(db: Queries, message_ids: Iterable[str], outputs: str) -> dict[str,
 
 
 async def save(store: Store, message_ids: Iterable[str], outputs: str) -> None:
-    """Write the file of each reply that may be cut. One at a time, since each may be large."""
+    """Writes a file for each reply that may be clipped, one at a time, since each may be large."""
     for message_id in message_ids:
         path = _path(outputs, message_id)
         if not await asyncio.to_thread(os.path.exists, path):

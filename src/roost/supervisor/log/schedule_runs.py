@@ -20,7 +20,7 @@ from roost.system.time_zone import zone_name
 
 FAILURES_TO_PAUSE = 5
 BY_A_PERSON = "paused by a person"
-_AT_A_CAP = "its last run"
+_AT_A_CAP = "its last run"  # how the reason begins when a spending cap has paused a schedule
 
 
 def queue_run(db: Transaction, schedule: ScheduleRow) -> str:
@@ -31,13 +31,13 @@ def queue_run(db: Transaction, schedule: ScheduleRow) -> str:
 
 
 def advance(db: Transaction, schedule: ScheduleRow, now: float) -> None:
-    """Past every due time up to now."""
+    """Moves a schedule past every due time up to `now`, or removes it if it has no more."""
     next_run = schedule.timing.next_after(now)
     db.emit(schedule, e.ScheduleMoved(schedule.id, next_run) if next_run else e.ScheduleRemoved(schedule.id))
 
 
 def resume(db: Transaction, schedule: ScheduleRow) -> None:
-    """What fell due during a pause is not made up for, unless it was the schedule's only run."""
+    """Resumes a schedule. Runs that fell due during the pause are skipped, unless that was its only run."""
     db.emit(schedule, e.ScheduleMoved(schedule.id, schedule.timing.next_after(time.time()) or time.time()))
 
 
@@ -48,13 +48,12 @@ def after_new_budget(db: Transaction, agent_id: str) -> None:
 
 
 def after_run(db: Transaction, schedule_id: str, ended: e.MessageEnded) -> None:
+    """Updates a schedule whose run has ended. A spending cap or repeated failures pause it."""
     if not (schedule := db.schedule(schedule_id)) or schedule.next_run is None:
         return
     if ended.cause == "budget":
-        db.emit(
-            schedule,
-            e.ScheduleMoved(schedule.id, None, f"{_AT_A_CAP} {ended.error}; `roost cron resume` lets it go on"),
-        )
+        why = f"{_AT_A_CAP} {ended.error}; `roost cron resume` lets it go on"
+        db.emit(schedule, e.ScheduleMoved(schedule.id, None, why))
     elif schedule.failures >= FAILURES_TO_PAUSE:
         why = f"{schedule.failures} runs in a row ended badly ({ended.status}: {one_line(ended.error or '', 200)})"
         db.emit(schedule, e.ScheduleMoved(schedule.id, None, why))
@@ -63,6 +62,8 @@ def after_run(db: Transaction, schedule_id: str, ended: e.MessageEnded) -> None:
 
 
 class When(NamedTuple):
+    """A schedule's timing as it was given, before it is parsed."""
+
     cron: str | None
     every: str | float | None
     at: str | None
@@ -75,9 +76,8 @@ def add(db: Transaction, agent: AgentRow, chat: str, text: str, when: When) -> S
     if len(db.schedules(agent.id)) >= limits.SCHEDULES:
         raise RoostError("too_large", f"{agent.name} is at its limit of {limits.SCHEDULES} schedules; remove some")
     now, resolved = time.time(), agent.resolved
-    timing = parse_timing(
-        when.cron, when.every, when.at, when.tz or zone_name(resolved.environ | resolved.spec.env), now
-    )
+    tz = when.tz or zone_name(resolved.environ | resolved.spec.env)
+    timing = parse_timing(when.cron, when.every, when.at, tz, now)
     added = e.ScheduleAdded(new_id("c"), text, timing, timing.next_after(now) or now)
     db.emit(Subject(agent.id, agent.name, None, chat), added)
     return view(find(db, added.schedule))

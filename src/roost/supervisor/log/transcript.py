@@ -1,4 +1,4 @@
-"""An agent's conversation as a person reads it."""
+"""Reads an agent's conversation, and its raw events, for a person."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -26,6 +26,8 @@ _SHOWN: tuple[type[e.EventData], ...] = (
 async def read_transcript(
     store: Store, name: str, *, chat: str | None, last: int | None, tools: bool, peek: bool
 ) -> list[Entry]:
+    """Returns the last entries of a conversation, and marks them as read unless `peek` is set."""
+
     def read(db: Queries) -> tuple[AgentRow, int, list[Entry]]:
         agent = lookup.agent(db, name)
         return agent, db.last_seq(), list(islice(_newest_first(db, agent.id, chat, tools), last))[::-1]
@@ -44,7 +46,9 @@ def mark_read(db: Transaction, name: str, through: int | None) -> None:
 
 
 def history(db: Queries, name: str, last: int, before: int | None, types: Sequence[str] | None) -> list[Event]:
-    for unknown in set(types or ()) - e.EVENT_TYPES.keys():
+    """Returns an agent's last events before the seq `before`, oldest first, up to a total size."""
+    if unknown_types := set(types or ()) - e.EVENT_TYPES.keys():
+        unknown = min(unknown_types)
         advice = suggest(unknown, e.EVENT_TYPES, "`roost events` shows some")
         raise RoostError("invalid_input", f"types: there is no event {unknown[:40]!r}; {advice}")
     kinds = None if types is None else [e.EVENT_TYPES[type] for type in types]
@@ -64,10 +68,10 @@ def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> 
             yield Entry(
                 role="user", text=text, time=message.created_at, message=message.id, chat=message.chat, status="queued"
             )
-    kinds: list[type[e.EventData]] = [*_SHOWN, *([e.ToolFinished] if tools else [])]
+    kinds = (*_SHOWN, e.ToolFinished) if tools else _SHOWN
     for event in db.events_backwards(agent_id, chat, kinds):
         if not (event.message_id and event.chat):
-            continue  # a person's own doings in a terminal
+            continue  # what a person did in the terminal, outside any message
         status: str | None = None
         tool: str | None = None
         match event.payload:

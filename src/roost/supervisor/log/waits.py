@@ -24,7 +24,7 @@ _FIXES: dict[Cause, str] = {
 
 
 def service_of(resolved: ResolvedSpec) -> str:
-    """Equal for agents whose calls go to the same model, at the same server, on the same account."""
+    """Returns an id that is equal for agents that call the same model, at the same server, on the same account."""
     if endpoint := resolved.endpoint:
         parts: tuple[object, ...] = endpoint.base_url, endpoint.model, endpoint.key_id, endpoint.aws
     else:
@@ -40,6 +40,7 @@ def delay_after(tries: int, *, hosted: bool) -> float:
 
 
 def blocked_by(message: MessageRow, outage: Outage, error: str | None) -> e.MessageBlocked:
+    """Builds the event that blocks a message on an outage, with the time of its next try."""
     resolved, wait, tries = message.resolved, WAITS[outage.cause], message.tries + 1
     place = f"at {resolved.endpoint.base_url}" if resolved.endpoint else f"for {_program(resolved)}"
     detail = f"{wait.words} {place} ({one_line(error or 'no reason was given', 500)})"
@@ -50,7 +51,7 @@ def blocked_by(message: MessageRow, outage: Outage, error: str | None) -> e.Mess
 
 
 def deadline_of(message: MessageRow, awake_since: float) -> float | None:
-    """When a blocked message gives up. One that only a person can help waits for them."""
+    """Returns when a blocked message gives up, or None if it waits for a person and so never does."""
     if not (message.cause and message.waiting_since) or message.blocked in NEEDS_A_PERSON:
         return None
     if _keeps_breaking(message):
@@ -60,12 +61,12 @@ def deadline_of(message: MessageRow, awake_since: float) -> float | None:
 
 
 def given_up(message: MessageRow, partial: str | None) -> e.MessageEnded:
+    """Builds the ending of a message that has waited too long for its service."""
     assert message.cause
-    why = (
-        f"{message.broken_tries} waits"
-        if _keeps_breaking(message)
-        else f"max_wait ({message.resolved.spec.max_wait:g} s)"
-    )
+    if _keeps_breaking(message):
+        why = f"{message.broken_tries} waits"
+    else:
+        why = f"max_wait ({message.resolved.spec.max_wait:g} s)"
     error = f"gave up after {why} on {message.blocked_on}; `roost retry {message.agent}` runs it again"
     return e.MessageEnded("failed", partial, error, outage=Outage(message.cause))
 

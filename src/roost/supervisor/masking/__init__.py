@@ -1,1 +1,1 @@
-"""What is masked beside the keys that Roost holds, and the exits that need more than a replacement in text."""
+"""Finds the secrets in agents' projects, and masks secrets in logs, diffs and screens."""

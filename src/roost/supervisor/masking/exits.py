@@ -1,4 +1,4 @@
-"""Diffs and screens, as they may leave the supervisor."""
+"""Masks secrets in diffs and screens before they leave the supervisor."""
 
 import asyncio
 from collections.abc import Sequence
@@ -14,8 +14,9 @@ from roost.credentials.redactor import Redactor
 
 
 def check_unlocked(redactor: Redactor, resolved: ResolvedSpec) -> None:
-    """A secret that the agent was granted cannot be recognised while it is locked."""
-    for name in sorted(redactor.locked.keys() & resolved.spec.secrets):
+    """Raises if a secret that the agent was granted is locked, since it could then not be masked."""
+    if locked := redactor.locked.keys() & resolved.spec.secrets:
+        name = min(locked)
         raise RoostError("locked", f"the secret {name} could not be masked, because {redactor.locked[name]}")
 
 
@@ -28,7 +29,7 @@ async def masked_diff(redactor: Redactor, resolved: ResolvedSpec, diff: Diff) ->
 
 
 def covered_screen(screen: Screen, secrets: Sequence[str]) -> Screen:
-    """Every cell stays where it is."""
+    """Overwrites the secrets on a screen, leaving every cell where it is."""
     text = "\n".join(covered_lines(screen.text.split("\n"), secrets))
     screen = replace(screen, text=text, title=covered(screen.title, secrets))
     if screen.lines is None:

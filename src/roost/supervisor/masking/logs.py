@@ -22,6 +22,8 @@ _PAUSE_S = 1.0
 
 
 class MaskingFormatter(logging.Formatter):
+    """A log formatter that masks secrets."""
+
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")
         self.mask: Callable[[str], str] = str  # until there are keys
@@ -31,17 +33,17 @@ class MaskingFormatter(logging.Formatter):
 
 
 class WorkerLogs:
-    """A worker writes its log itself, and is not told the secrets. So they are covered afterwards, in place."""
+    """Overwrites secrets in workers' logs, in place. A worker writes its own log, and does not know the secrets."""
 
     def __init__(self, home: Home, store: Store, redactor: Redactor, printing: Callable[[], Collection[str]]) -> None:
-        """`printing` gives the agents whose own code runs in their worker, and may print at any time."""
+        """`printing` returns the agents whose own code runs in their worker, and so may print at any time."""
         self._home = home
         self._store = store
         self._redactor = redactor
         self._printing = printing
-        self._due: set[str] = set()  # agents
-        self._covered: dict[str, int] = {}  # how far, by log
-        self._covered_for: tuple[str, ...] = ()
+        self._due: set[str] = set()  # the agents whose worker has stopped or whose program has started
+        self._covered: dict[str, int] = {}  # how many bytes of each log have been masked
+        self._covered_for: tuple[str, ...] = ()  # the secrets that those bytes were searched for
         self._watching: asyncio.Task[None] | None = None
         self._chores = Background()
 
@@ -74,7 +76,8 @@ class WorkerLogs:
         self._covered = {log: size for log, size in self._covered.items() if log in going_on}
         sizes = await asyncio.to_thread(lambda: {log: self._size(log) for log in (SHARED, *agents)})
         grown = {log: size for log, size in sizes.items() if size != self._covered.get(log, 0)}
-        for agent_id in agents if SHARED in grown else agents & grown.keys():
+        writers = agents if SHARED in grown else agents & grown.keys()
+        for agent_id in writers:
             with contextlib.suppress(RoostError):
                 if agent := await self._store.read(partial(Queries.agent, agent_id=agent_id)):
                     await self._redactor.learn_project(agent.resolved)

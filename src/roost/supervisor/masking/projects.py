@@ -29,7 +29,7 @@ class ProjectSecrets:
         self._judging: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by repository
 
     async def scan(self, resolved: ResolvedSpec) -> list[tuple[str, str]]:
-        """Reads the files as they are now, and gives the secrets that are new, each after its origin."""
+        """Reads the project's files now, and returns the origin and value of each secret that is new."""
         if not (directory := resolved.spec.dir):
             return []
         resolved = await self._as_its_owner(directory, resolved)
@@ -47,7 +47,7 @@ class ProjectSecrets:
         return [(sources[secret][0], form) for secret in secrets for form in (secret, sources[secret][1]) if form]
 
     async def _as_its_owner(self, directory: str, resolved: ResolvedSpec) -> ResolvedSpec:
-        """A child has no worktree of its own, but may work in its parent's."""
+        """Returns the spec of the agent in whose worktree `directory` lies. A child may work in its parent's."""
         if resolved.tree or not (owner_id := self._whose_worktree(directory)):
             return resolved
         owner = await self._store.read(partial(Queries.agent, agent_id=owner_id))
@@ -58,7 +58,7 @@ class ProjectSecrets:
         return owner_id if owner_id and holds(self._home.files(owner_id, None).worktree, directory) else None
 
     def _read(self, directory: str, resolved: ResolvedSpec) -> dict[str, EnvSource]:
-        """Blocks. An agent can reach the checkout that its worktree was made from, so that counts too."""
+        """Reads the .env files, also in the checkout behind a worktree, which the agent can reach. Blocks."""
         if tree := resolved.tree:
             tops = [tree.checkout and os.path.join(tree.checkout, tree.subdir), tree.checkout, tree.path]
         else:
@@ -73,13 +73,13 @@ class ProjectSecrets:
         return found
 
     def _from_the_user(self, tree: Tree) -> Callable[[str, float], bool]:
-        """Whether a file of a worktree came from `copy` or `setup`. What the agent writes itself is no secret."""
+        """Returns a test of whether a worktree's file came from `copy` or `setup`. The agent's own are no secret."""
         owner_id = self._whose_worktree(tree.path)
         began = setup_ended_at(self._home.files(owner_id, None)) if owner_id else 0.0
         return lambda path, changed_at: changed_at <= began or os.path.relpath(path, tree.path) in tree.copied
 
     async def _committed(self, values: Collection[str], repository: str, base: str, resolved: ResolvedSpec) -> set[str]:
-        """None of them, where git cannot tell or must not be run."""
+        """Returns the values that are committed at `base`: none, if git cannot tell or must not be run."""
         from roost.workspaces.git import Git
         from roost.workspaces.places import at_repo
 

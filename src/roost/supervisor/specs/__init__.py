@@ -1,1 +1,1 @@
-"""From the fields that a person gave to the resolved spec of an agent, and the config and secrets behind it."""
+"""Turns the fields that a person gave into an agent's resolved spec, using the config, blueprints and secrets."""

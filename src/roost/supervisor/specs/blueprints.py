@@ -1,4 +1,4 @@
-"""A home's blueprints: adding, listing and removing them. What fetches and checks one is imported on need."""
+"""Adds, lists and removes a home's blueprints. The code that fetches and checks them is imported on first use."""
 
 import asyncio
 import contextlib
@@ -34,6 +34,8 @@ _NAMED_AGENTS = 10
 
 
 class BlueprintSearch(NamedTuple):
+    """Where to look for a blueprint, and the environment with which to fetch it."""
+
     registries: Sequence[str]
     environ: Mapping[str, str]
     local: bool = False
@@ -41,16 +43,18 @@ class BlueprintSearch(NamedTuple):
 
 
 class Blueprints:
+    """The blueprints of one home. It keeps their files and their index in step."""
+
     def __init__(self, home: Home, store: Store, defaults: Callable[[], Spec]) -> None:
         self._defaults = defaults
         self.files = BlueprintStore(home)
         self._home = home
         self._store = store
         self._changing = asyncio.Lock()
-        self._drafts: dict[str, list[str]] = {}  # each with the digests that it has stored, but may not have indexed
+        self._drafts: dict[str, list[str]] = {}  # by scratch folder: digests stored, but maybe not indexed
 
     async def start(self) -> None:
-        """An addition that was cut off may have left a clone, with the password of its URL."""
+        """Cleans up after an addition that was cut off, which may have left a clone with its URL's password."""
         if await asyncio.to_thread(glob.glob, "draft_*", root_dir=self._home.blueprints):
             await self.sweep()
 
@@ -62,7 +66,7 @@ class Blueprints:
         return info
 
     async def bundle(self, text: str) -> Bundle:
-        """For an agent. One that ships with Roost is stored when it is first used."""
+        """Opens a blueprint for an agent. One that ships with Roost is stored when it is first used."""
         if str(text).startswith((".", "/", "~")) or is_git_url(str(text)):
             raise RoostError("invalid_input", "blueprint: give an id, which `roost blueprint add FOLDER|URL` prints")
         listed = await self._store.read(lambda db: db.blueprints.listed())
@@ -78,6 +82,7 @@ class Blueprints:
         return await self.bundle(str(chosen))
 
     async def check(self, source: str, search: BlueprintSearch) -> BlueprintInfo:
+        """Fetches, validates and describes a blueprint without adding it."""
         async with self._draft() as scratch:
             bundle, own = await self._gather(source, search, scratch, False)
             rows = await self._store.read(lambda db: db.blueprints.rows())
@@ -95,7 +100,7 @@ class Blueprints:
         return await self.get(str(bundle.root.id))
 
     async def trust(self, text: str) -> BlueprintInfo:
-        """Consent is for these very files, so another version needs its own."""
+        """Records a person's consent to exactly these files. Another version needs its own."""
 
         def trust(index: BlueprintIndex) -> None:
             if row := index.rows().get(info.digest):
@@ -109,7 +114,9 @@ class Blueprints:
         def remove(index: BlueprintIndex) -> None:
             listed = index.listed()
             if names := index.agents().get(info.digest):
-                some = ", ".join(names[:_NAMED_AGENTS]) + " and more" * (len(names) > _NAMED_AGENTS)
+                some = ", ".join(names[:_NAMED_AGENTS])
+                if len(names) > _NAMED_AGENTS:
+                    some += " and more"
                 raise RoostError("conflict", f"{info.id} has agents: {some}; remove them first")
             if not ((row := listed.get(info.id)) and row.added):
                 if users := _users(listed.values(), info.digest):
@@ -126,7 +133,10 @@ class Blueprints:
 
     @contextlib.asynccontextmanager
     async def brought(self, places: Sequence[str], notes: list[str]) -> AsyncIterator[Bundle]:
-        """The blueprint in a snapshot. It is listed once its agent is committed, unless it could pass for another."""
+        """Stores the blueprint that came in a snapshot, and yields it.
+
+        It is listed once its agent is committed, unless it could be mistaken for another of the same name.
+        """
         from roost.blueprints.gathering import gather_from
 
         def enter(index: BlueprintIndex) -> bool:
@@ -147,7 +157,7 @@ class Blueprints:
             yield stored
 
     async def sweep(self) -> None:
-        """Delete the files that nothing needs any more."""
+        """Deletes the files that nothing needs any more."""
 
         async def sweep() -> None:
             async with self._changing:
@@ -163,14 +173,15 @@ class Blueprints:
     async def _gather(
         self, source: str, search: BlueprintSearch, scratch: str, restore: bool
     ) -> tuple[Bundle, set[str]]:
-        """Also gives the digests of the members that came from a folder of the user's, or with Roost."""
+        """Fetches a blueprint and its components. Also returns the digests of those that are the user's or Roost's."""
         from roost.blueprints.gathering import gather
         from roost.blueprints.sources import FoundBlueprint, Sources
 
         async def find(wanted: PublicId, user: PublicId | None = None) -> FoundBlueprint:
-            """A component is what this home has by that id. What a person asks for is looked up afresh."""
+            """Finds a blueprint. A component prefers this home's copy; what a person asks for is looked up afresh."""
             own = await asyncio.to_thread(self._intact, stored, wanted)
-            if not (found := (own if user or restore else None) or await sources.find(wanted) or own):
+            found = own if own and (user or restore) else await sources.find(wanted) or own
+            if not found:
                 raise await asyncio.to_thread(sources.nowhere, wanted, user)
             components[wanted] = found
             return found
@@ -194,6 +205,7 @@ class Blueprints:
         return bundle, own | {ours.root.digest for ours in (await asyncio.to_thread(shipped)).values()}
 
     def _intact(self, rows: Sequence[BlueprintRow], wanted: PublicId) -> "FoundBlueprint | None":
+        """Returns the newest stored version that matches `wanted` and whose files are undamaged."""
         from roost.blueprints.sources import FoundBlueprint
 
         for row in sorted(rows, key=lambda row: PublicId.from_str(row.id), reverse=True):
@@ -203,7 +215,6 @@ class Blueprints:
         return None
 
     async def _put(self, bundle: Bundle, scratch: str) -> Bundle:
-
         async with self._changing:
             self._drafts[os.path.basename(scratch)] = [member.digest for member in bundle.members]
             return await to_the_end(asyncio.to_thread(self.files.put, bundle))
@@ -260,6 +271,7 @@ class Blueprints:
 
     @contextlib.asynccontextmanager
     async def _draft(self) -> AsyncIterator[str]:
+        """Yields a scratch folder in the store, and deletes it afterwards."""
         from roost.workspaces.git import shown
 
         scratch = self.files.folder(name := new_id("draft"))
@@ -272,8 +284,8 @@ class Blueprints:
         finally:
             del self._drafts[name]
             await to_the_end(asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True))
-            with contextlib.suppress(RoostError):  # which must not pass for the outcome of the work itself
-                await self.sweep()  # what it stored in vain, or an earlier one that was cut off
+            with contextlib.suppress(RoostError):  # a failed clean-up must not look like a failure of the work
+                await self.sweep()  # files stored in vain, now or by an earlier addition that was cut off
 
 
 def _info(bundle: Bundle, trusted: bool, defaults: Spec) -> BlueprintInfo:
@@ -291,7 +303,7 @@ def _ids(listed: Mapping[str, BlueprintRow]) -> set[PublicId]:
 
 
 def _choose(wanted: PublicId, listed: Mapping[str, BlueprintRow]) -> PublicId:
-    """Not a mere component, if there is a choice: any blueprint can bring one, under any name."""
+    """Picks the newest matching version. It avoids a mere component, which any blueprint can bring under any name."""
     if fitting := list(filter(wanted.covers, known := _ids(listed))):
         return max(fitting, key=lambda each: (each in shipped() or listed[str(each)].added, each))
     fix = f"`roost blueprint add {wanted}` fetches it from a registry"
@@ -307,14 +319,17 @@ def _users(listed: Iterable[BlueprintRow], digest: str) -> list[str]:
 
 
 def _candidates(index: BlueprintIndex, restore: bool) -> list[BlueprintRow]:
-    """Among those of one id, the first is preferred."""
+    """Returns the stored rows that a fetch may reuse. Among rows with one id, the first is preferred."""
     rows = index.rows()
     kept = [rows[digest] for row in reversed(rows.values()) if row.kept and restore for digest in row.digests]
     return [*index.listed().values(), *kept]
 
 
 def _check_fits(index: BlueprintIndex, bundle: Bundle) -> None:
-    """Two versions of one blueprint may differ in their components, or no agent could move from one to the other."""
+    """Refuses a blueprint whose id has other content here, or whose components conflict with another blueprint's.
+
+    Two versions of one blueprint may differ in their components, or no agent could move from one to the other.
+    """
     from roost.blueprints.gathering import version_conflict
 
     listed = index.listed()

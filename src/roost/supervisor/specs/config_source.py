@@ -29,7 +29,7 @@ class ConfigSource:
         self.reloaded.emit()
 
     async def refresh(self) -> None:
-        """Reloads if the config has changed. A broken one is ignored, so that it keeps nobody from their agents."""
+        """Reloads if the config has changed. A broken one is ignored, so that agents stay reachable."""
         if await asyncio.to_thread(_version_of, self._home.config) != self._version:
             with contextlib.suppress(RoostError):
                 await self.reload()

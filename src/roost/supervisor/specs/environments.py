@@ -17,13 +17,13 @@ class ClientEnvironments:
     """Remembers clients' variables in memory, and puts the keys among them in the keyring."""
 
     def __init__(self, source: ConfigSource, keyring: Keyring, environ: Environ) -> None:
-        # For a client that sends none.
+        # The environment of a client that sends none.
         self.default = {name: value for name, value in environ.items() if name != "ROOST_GROUP"}
         # The newest value of every variable that a client has sent. Never use it for keys, which belong with their URL.
         self.offered: dict[str, str] = {}
         self._source = source
         self._keyring = keyring
-        self._creators: dict[str, Environ] = {}  # of the newest agents, for a child that needs another key
+        self._creators: dict[str, Environ] = {}  # of the newest agents, in case a child needs another key
         self.take_keys(environ)
 
     def or_default(self, environ: Environ | None) -> Environ:
@@ -53,14 +53,14 @@ class ClientEnvironments:
         return self._creators.get(agent_id, self.default)
 
     def grant_for_mcp(self, names: set[str], environ: Environ) -> tuple[Grant, ...]:
-        """Keeps the values of the variables that an MCP config names, and gives what its agent stores instead."""
+        """Keeps the values of the variables that an MCP config names, and returns grants to store in their place."""
         given = sorted(name for name in names if environ.get(name))
         for name in given:
             self._keyring.add(name, FOR_MCP, environ[name])
         return tuple(Grant(name, FOR_MCP, models.key_id(environ[name])) for name in given)
 
     def mcp_variable(self, resolved: ResolvedSpec, name: str) -> str | None:
-        """A variable's value: the spec's value, else the creator's, else that of the last client to have one."""
+        """Returns a variable for an MCP server: from the spec, else the creator, else the last client to have it."""
         if (plain := (resolved.environ | resolved.spec.env).get(name)) is not None:
             return plain
         grant = next((grant for grant in resolved.grants if grant.variable == name), None)

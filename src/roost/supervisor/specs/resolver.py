@@ -14,11 +14,7 @@ from roost.core import models
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import (
-    Spec,
-    change,
-    fields_where,
-)
+from roost.core.spec import Spec, change, fields_where
 from roost.credentials.aws import in_region
 from roost.credentials.keys import Keyring
 from roost.home.agent.skills import check_skills
@@ -58,7 +54,7 @@ class SpecResolver:
         return await self._templated(agent_id, None, {"group": group, **given} if group else given, environ)
 
     async def child(self, agent_id: str, parent_id: str, parent: ResolvedSpec, fields: Fields) -> ResolvedSpec:
-        """Starts from its parent's spec, so that it has no right that its parent lacks. Its memory is its own."""
+        """Resolves a child's spec from its parent's, so it has no right that the parent lacks. Memory is not shared."""
         environ = {**self._environments.of_creator(parent_id), **parent.environ}
         fields = {**dict.fromkeys(fields_where(inherited_by="none")), **fields}
         if fields.get("kind") == parent.spec.kind and not parent.spec.kind_traits.runs_in_worker:
@@ -70,10 +66,10 @@ class SpecResolver:
         return replace(resolved, root=parent.root, engine=parent.engine, parents_data=parents_data)
 
     async def changed(self, agent_id: str, old: ResolvedSpec, fields: Fields, environ: Environ | None) -> ResolvedSpec:
-        for name in fields.keys() & {"worktree", "base", "branch", "copy", *(["dir"] if old.tree else ())}:
-            raise RoostError(
-                "invalid_input", f"{name}: an agent's worktree is settled when it is created; create another"
-            )
+        fixed = {"worktree", "base", "branch", "copy", *(["dir"] if old.tree else ())}
+        if refused := fields.keys() & fixed:
+            problem = "an agent's worktree is settled when it is created; create another"
+            raise RoostError("invalid_input", f"{min(refused)}: {problem}")
         resolved = await self._templated(agent_id, old, fields, environ)
         resolved = replace(resolved, tree=old.tree, parents_data=old.parents_data)
         rules.check_runtime_change(old, resolved, self._home.agent_dir(agent_id))
@@ -85,7 +81,7 @@ class SpecResolver:
             await asyncio.to_thread(check_isolation, self._home, agent_id, resolved)
 
     async def learn_project(self, fields: Fields, environ: Environ | None) -> None:
-        """Reads the .env files of an agent that is yet to be made from these fields, which may be wrong."""
+        """Learns the secrets in the .env files of an agent that is yet to be made. The fields are not checked yet."""
         directory, base = fields.get("dir") or self._source.config.defaults.dir, fields.get("base")
         if isinstance(directory, str) and os.path.isabs(directory) and directory.isprintable():
             spec = Spec(dir=await asyncio.to_thread(os.path.realpath, directory), base=str(base) if base else None)
@@ -96,7 +92,7 @@ class SpecResolver:
     def endpoint_for(
         self, model: str | None, spec: Spec, environ: Environ, old: models.Endpoint | None = None
     ) -> tuple[str, models.Endpoint]:
-        """The model that is named, or else the default, and where its calls go. Blocks."""
+        """Returns the model that is named, or else the default, and where its calls go. Blocks."""
         chosen = model or environ.get("ROOST_MODEL") or self._source.config.defaults.model
         model = chosen or models.default_model(self._source.config.providers, self._with_stored_keys(environ))
         endpoint = models.resolve(model, self._source.config.providers, environ, old)
@@ -105,17 +101,17 @@ class SpecResolver:
     async def _child_of_another_kind(
         self, agent_id: str, parent: ResolvedSpec, fields: Fields, environ: Environ
     ) -> ResolvedSpec:
-        """For a program, or the child of one."""
+        """Resolves a child that is hosted or has a hosted parent. It inherits only the fields common to all kinds."""
         inherited = {name: getattr(parent.spec, name) for name in fields_where(inherited_by="all")}
         if parent.spec.isolated:  # so that it has a network only if its parent has
             inherited["network"] = parent.spec.has_network
             inherited |= {name: getattr(parent.spec, name) for name in parent.spec.runtime_traits.limits}
-        # Not `dir`, which would be resolved afresh, and may hold a link of the parent's making by now.
+        # Not `dir`, which would be resolved afresh, and in which the parent may have planted a symlink by now.
         applied = await self._templates.for_child(
             parent, {**inherited, **fields, "dir": parent.root or parent.spec.dir}
         )
         resolved = await self._derive(agent_id, None, applied.fields, environ)
-        grants = () if parent.spec.isolated else resolved.grants  # its parent could read a key, and has none
+        grants = () if parent.spec.isolated else resolved.grants  # an isolated parent has no key, and could read it
         return replace(
             resolved, spec=replace(resolved.spec, dir=parent.spec.dir), grants=grants, blueprint=applied.pinned
         )
@@ -123,6 +119,7 @@ class SpecResolver:
     async def _templated(
         self, agent_id: str, old: ResolvedSpec | None, fields: Fields, environ: Environ | None
     ) -> ResolvedSpec:
+        """Applies the blueprint, if there is one, resolves the spec, and installs the blueprint's requirements."""
         applied = await self._templates.apply(old, fields)
         resolved = await self._derive(agent_id, old, applied.fields, environ)
         return await self._templates.equip(resolved, applied.pinned, fields, self._environments.or_default(environ))
@@ -130,6 +127,7 @@ class SpecResolver:
     async def _derive(
         self, agent_id: str, old: ResolvedSpec | None, fields: Fields, environ: Environ | None
     ) -> ResolvedSpec:
+        """Resolves `fields` on top of an existing spec, or else the config's defaults, and checks the result."""
         await self._source.reload()
         environ = self._environments.or_default(environ)
         self._environments.take_keys(environ)
@@ -173,7 +171,7 @@ class SpecResolver:
     def _resolve(
         self, agent_id: str, spec: Spec, old: ResolvedSpec | None, fields: Fields, environ: Environ
     ) -> tuple[ResolvedSpec, set[str]]:
-        """The part that reads files. Also gives the variables that the agent's MCP servers need."""
+        """Does the part of resolving that reads files. Also returns the variables that the MCP servers need."""
         resolved = self._for_its_kind(spec, old, fields, environ)
         spec = rules.with_real_paths(self._home, agent_id, resolved.spec, fields, is_new=not old)
         resolved = rules.with_runtime(replace(resolved, spec=spec), old, fields, environ)
@@ -211,7 +209,7 @@ class SpecResolver:
         return profiles.get(name or "")
 
     def _with_stored_keys(self, environ: Environ) -> Environ:
-        """Only where the environment has no key of its own."""
+        """Returns the environment if it has a provider's key, and otherwise the stored keys in the same form."""
         providers = [provider for provider in self._source.config.providers.values() if provider.default_model]
         if any(provider.key_in(environ) for provider in providers):
             return environ

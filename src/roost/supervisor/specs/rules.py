@@ -1,4 +1,4 @@
-"""What a spec may ask for, given its kind and runtime, and what the agent inherits. Some of these block."""
+"""The rules for what a spec may ask for, given its kind and runtime. Some of them read the disk, and so block."""
 
 import os
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from roost.config.profiles import Profile, scope_of
 from roost.core import environ as variables
 from roost.core import models
+from roost.core.classes import ClassName
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import Grant, ResolvedSpec
@@ -18,7 +19,6 @@ from roost.home.files import read_prompt
 from roost.home.isolation.mounts import trusted_path
 from roost.home.layout import Home
 from roost.providers.prices import program_key
-from roost.supervisor.specs import classes
 from roost.system import extras
 
 _BY_SNAPSHOT = "move it with `roost snapshot` and `roost restore --runtime`"
@@ -27,7 +27,7 @@ Fields = Mapping[str, Any]
 
 
 def for_hosted(spec: Spec, fields: Fields, *, is_new: bool) -> Spec:
-    """Refuses what Roost cannot hold another program to."""
+    """Refuses the fields that Roost cannot enforce on another program, and drops their defaults."""
     only_builtin = fields_where(needs="builtin")
     for name in only_builtin:
         if fields.get(name) is not None:
@@ -42,14 +42,16 @@ def for_hosted(spec: Spec, fields: Fields, *, is_new: bool) -> Spec:
 
 
 def resolve_class(spec: Spec, old: ResolvedSpec | None, fields: Fields, environ: Environ) -> ResolvedSpec:
+    """Resolves the spec of a Python agent."""
     if old and "program" not in fields:
-        return replace(old, spec=classes.checked(spec, is_new_program=False))
-    return ResolvedSpec(classes.checked(spec, is_new_program=True), None, variables.for_classes(environ))
+        return replace(old, spec=_checked_class(spec, is_new_program=False))
+    return ResolvedSpec(_checked_class(spec, is_new_program=True), None, variables.for_classes(environ))
 
 
 def resolve_command(
     spec: Spec, old: ResolvedSpec | None, fields: Fields, environ: Environ, profile: Profile | None
 ) -> ResolvedSpec:
+    """Resolves the spec of a terminal or ACP agent, with grants for the keys that its profile names."""
     has_screen = spec.kind_traits.has_screen
     if spec.model and not (has_screen and profile and profile.model_args):
         raise RoostError("invalid_input", "Roost cannot choose this program's model; use its own flags or config")
@@ -75,7 +77,7 @@ def with_runtime(resolved: ResolvedSpec, old: ResolvedSpec | None, fields: Field
         engine = old.engine
     else:
         engine = variables.for_cluster(environ) if runtime.engine == "cluster" else variables.for_engine(environ)
-    # A program that it has planted stays where it is when its spec changes, so PATH is only ever narrowed.
+    # A program that the agent has planted outlasts a change of its spec, so PATH is only ever narrowed.
     host_path = old.host_path if old else None
     resolved = replace(resolved, root=root if spec.isolated else None, engine=engine, host_path=host_path)
     return replace(resolved, host_path=trusted_path(resolved)) if spec.isolated else resolved
@@ -131,16 +133,15 @@ def with_real_paths(home: Home, agent_id: str, spec: Spec, fields: Fields, *, is
 
 
 def unpriced(resolved: ResolvedSpec) -> RoostError:
-    """The error for a spending cap on an agent whose cost cannot be known."""
+    """Builds the error for a spending cap on an agent whose cost cannot be known."""
     program = resolved.spec.program
     name = program_key(program) if program else resolved.spec.model
     fix = f'put [prices."{name}"] in config.toml, with input and output in USD per million tokens (0 if it is free)'
     if resolved.spec.kind_traits.program == "class":
         fix = f"have it call self.spent() for each message, with 0 if that is free; or {fix}"
     if not resolved.metered:
-        fix = (
-            f'it reports no usage, so lift the cap; or, if it is free, give [prices."{name}"] an input and output of 0'
-        )
+        if_free = f'if it is free, give [prices."{name}"] an input and output of 0'
+        fix = f"it reports no usage, so lift the cap; or, {if_free}"
     return RoostError("invalid_input", f"a cap on spending cannot hold while the cost of {name} is unknown; {fix}")
 
 
@@ -148,3 +149,17 @@ def _check_absolute(field: str, path: str) -> str:
     if not os.path.isabs(path) or "\0" in path:
         raise RoostError("invalid_input", f"{field}: {path[:200]!r} must be an absolute path")
     return path
+
+
+def _checked_class(spec: Spec, *, is_new_program: bool) -> Spec:
+    """Checks a Python agent's spec and resolves its file's path. Blocks. The class is only imported in its worker."""
+    if spec.model:
+        raise RoostError("invalid_input", "a Python agent chooses its own model; give it one with --param")
+    if spec.isolated and spec.data_dir:
+        raise RoostError("invalid_input", "data_dir: in isolation that is in its private home; use --mounts for more")
+    wanted = ClassName.parse(spec.program or "")
+    if not (is_new_program and wanted.is_file) or (spec.blueprint and not os.path.isabs(wanted.source)):
+        return spec
+    if not (os.path.isabs(wanted.source) and os.path.isfile(wanted.source)):
+        raise RoostError("invalid_input", f"program: there is no file {wanted.source[:500]}; give its whole path")
+    return replace(spec, program=str(wanted._replace(source=os.path.realpath(wanted.source))))

@@ -39,10 +39,12 @@ log = logging.getLogger(__name__)
 
 
 class Secrets:
+    """Holds the stored secrets in memory once they are unlocked. A subprocess reads and writes the vault."""
+
     def __init__(
         self, home: Home, store: Store, source: ConfigSource, environments: ClientEnvironments, keyring: Keyring
     ) -> None:
-        self.offered: Signal[()] = Signal()  # a client has shown its variables, or changed a secret
+        self.offered: Signal[()] = Signal()  # a client has sent its variables, or changed a secret
         self._home = home
         self._store = store
         self._source = source
@@ -50,17 +52,17 @@ class Secrets:
         self._keyring = keyring
         self._index: SecretsIndex | None = None
         self._entries: dict[str, SecretEntry] = {}
-        self._shut: RoostError | None = None  # why the values are not known, though there are some
-        self._caller: Environ = environments.default  # the latest, which says how to reach the keyring
-        self._tried: list[object] = []  # what callers have brought, so that each costs one wait
-        self._has_news = False  # for messages that are waiting
+        self._shut: RoostError | None = None  # why the stored values cannot be read, if they cannot
+        self._caller: Environ = environments.default  # the latest client's, which says how to reach the keyring
+        self._tried: list[object] = []  # passwords and keyring settings already tried, so each costs one wait
+        self._has_news = False  # blocked messages should try again
         self._lock = asyncio.Lock()
         self._chores = Background()
         self._signers = Signers(keyring)
         self._aws_keys: dict[Aws, Key] = {}
 
     async def start(self) -> None:
-        """Before any turn runs."""
+        """Tries to unlock the secrets. This must precede any turn."""
         if os.path.lexists(path_of(self._home)):  # noqa: ASYNC240 (nothing is being served yet)
             self._shut = RoostError("locked", _LOCKED)
             await self._try_to_open()
@@ -70,14 +72,14 @@ class Secrets:
         await self._signers.close()
 
     async def take_password(self, environ: Environ) -> None:
-        """Every client's first request brings its environment."""
+        """Tries to unlock the secrets with the environment that a client's first request brings."""
         self._caller = environ or self._caller
         if self._shut:
             await self._try_to_open()
         await self._wake()
 
     async def granted(self, resolved: ResolvedSpec) -> dict[str, str]:
-        """The variables for the agent's commands. Raises Obstacle."""
+        """Returns the secret variables for an agent's commands. Raises BlockedError if one is missing or locked."""
         profiles = {name.removeprefix("aws:") for name in resolved.spec.secrets if name.startswith("aws:")}
         if len(profiles) > 1:
             raise RoostError("invalid_input", "secrets: commands can have only one AWS profile; grant one")
@@ -124,7 +126,7 @@ class Secrets:
 
     async def _value_of(self, name: str) -> str:
         if name not in self._entries:
-            async with self._lock:  # it may be on its way
+            async with self._lock:  # wait for a write or an unlocking that is under way
                 pass
         if entry := self._entries.get(name):
             return entry.value
@@ -133,10 +135,12 @@ class Secrets:
         raise BlockedError(f"the secret {name} is not stored; run `roost secret set {name}`", "authentication")
 
     async def _aws_variables(self, profile: str, resolved: ResolvedSpec) -> dict[str, str]:
-        """Not by the spec's `env`: a config file can name a command, which would run outside any isolation."""
-        creators = (
-            dict(resolved.endpoint.aws.environ) if resolved.endpoint and resolved.endpoint.aws else resolved.environ
-        )
+        """Fetches the credentials of an AWS profile, as variables.
+
+        It ignores the spec's `env`, because an AWS config file can name a command, which would run outside isolation.
+        """
+        endpoint = resolved.endpoint
+        creators = dict(endpoint.aws.environ) if endpoint and endpoint.aws else resolved.environ
         environ = for_aws_grant({**self._environments.default, **creators})
         if resolved.host_path is not None:
             environ["PATH"] = resolved.host_path
@@ -147,12 +151,13 @@ class Secrets:
             fix = "mend the profile or log in, then run `roost start NAME`"
             raise BlockedError(f"no credentials for aws:{profile} ({problem}); {fix}", "authentication")
         variables = dict(zip(AWS_ACCESS_KEYS.split(), found.parts, strict=True))
-        for name in {"AWS_REGION", "AWS_DEFAULT_REGION"} if not resolved.spec.env.get("AWS_REGION") else ():
-            variables[name] = resolved.spec.env.get("AWS_DEFAULT_REGION") or found.region
+        if not resolved.spec.env.get("AWS_REGION"):
+            region = resolved.spec.env.get("AWS_DEFAULT_REGION") or found.region
+            variables |= {"AWS_REGION": region, "AWS_DEFAULT_REGION": region}
         return {name: value for name, value in variables.items() if value}
 
     def _scopes(self, name: str, value: str, environ: Environ) -> tuple[str, ...]:
-        """Where this would go as a key, had it been exported in `environ`."""
+        """Returns the servers to which this secret would go as a key, had it been exported in `environ`."""
         config = self._source.config
         scopes = {
             provider.url_for(environ)
@@ -173,9 +178,11 @@ class Secrets:
                 await self._look()
                 if not (self._shut and self._index):
                     return
-                attempt = (
-                    (self._keyring.password or environ.get(PASSWORD)) if self._index.sealed else for_keyring(environ)
-                )
+                attempt: object
+                if self._index.sealed:
+                    attempt = self._keyring.password or environ.get(PASSWORD)
+                else:
+                    attempt = for_keyring(environ)
                 if attempt and attempt not in self._tried:
                     self._tried.append(attempt)
                     await self._ask_vault(VaultRequest(None), environ)
@@ -183,7 +190,7 @@ class Secrets:
                 log.warning("%s", self._shut)
 
     async def _obey(self, order: VaultRequest, environ: Environ) -> None:
-        """A client that hangs up must not leave the disk ahead of what is known here."""
+        """Runs a request on the vault. It finishes even if the client hangs up, so memory keeps up with the disk."""
 
         async def obey() -> RoostError | None:
             try:
@@ -202,7 +209,7 @@ class Secrets:
             raise error
 
     async def _look(self) -> None:
-        """A person may have mended the file, or moved it away."""
+        """Reads the index again, since a person may have repaired the file or moved it away."""
         try:
             index = await asyncio.to_thread(read_index, self._home)
         except RoostError as error:
@@ -259,11 +266,11 @@ class Secrets:
         self._keyring.replace_stored(_keys_among(answer.entries))
 
     async def _wake(self) -> None:
-        """Not from `start`, since no turn may run before the workers have been taken over."""
+        """Retries the messages that waited for a secret. `start` must not, since the workers are not adopted yet."""
         self.offered.emit()
         if self._has_news:
             self._has_news = False
-            with contextlib.suppress(RoostError):  # they look again by themselves, later
+            with contextlib.suppress(RoostError):  # they try again by themselves later
                 await self._store.write(lambda db: posting.retry_blocked(db, None))
 
 
@@ -278,6 +285,7 @@ def _warnings(name: str, value: str) -> tuple[str, ...]:
 
 
 def _keys_among(entries: dict[str, SecretEntry]) -> Iterator[tuple[str, str, str]]:
+    """Yields the variable, scope and value of each provider key among the secrets."""
     for name, entry in entries.items():
         for scope in entry.scopes:
             yield name, scope, entry.value.strip()

@@ -1,4 +1,4 @@
-"""What a blueprint does for one agent: its spec, its params, and the packages that it requires."""
+"""Applies a blueprint to one agent: its spec, its params, and the packages that it requires."""
 
 import asyncio
 import os
@@ -27,26 +27,28 @@ from roost.supervisor.specs.blueprints import Blueprints
 
 
 def first_use(db: Queries, resolved: ResolvedSpec) -> list[str]:
-    """Warnings, in the commit that gives an agent its blueprint."""
+    """Returns the warnings for a blueprint's first agent. Call it in the commit that gives the agent its blueprint."""
     pinned = resolved.blueprint
     return asks.first_use_notice(resolved) if pinned and db.blueprints.has_one_agent(pinned) else []
 
 
 class Templates:
+    """Uses blueprints as templates for agents: renders their fields, checks consent and installs requirements."""
+
     def __init__(self, home: Home, store: Store, blueprints: Blueprints, config: Callable[[], Config]) -> None:
         self._home = home
         self._store = store
         self._blueprints = blueprints
         self._config = config
         self._installs: dict[object, asyncio.Task[None]] = {}
-        self._met: set[tuple[str, ...]] = set()  # by Roost's own Python
+        self._met: set[tuple[str, ...]] = set()  # requirements that Roost's own Python is known to meet
 
     async def apply(self, old: ResolvedSpec | None, fields: Mapping[str, Any]) -> Applied:
-        """`blueprint` is an id, or the Bundle that a snapshot brought."""
+        """Renders the blueprint under the given fields. `blueprint` is an id, or the Bundle from a snapshot."""
         pinned, named = old.blueprint if old else None, fields.get("blueprint")
         if not (pinned or fields.keys() & {"blueprint", "params"}):
             return Applied(dict(fields), None)
-        if pinned and applying.leaves_rendering_alone(fields):  # which has to work while its files are damaged
+        if pinned and applying.leaves_rendering_alone(fields):  # this must work even while its files are damaged
             return Applied(dict(fields), applying.with_given(pinned, fields))
         if "blueprint" not in fields and pinned:
             named = await self._open(pinned)
@@ -60,7 +62,7 @@ class Templates:
         return applied
 
     async def for_child(self, parent: ResolvedSpec, fields: Mapping[str, Any]) -> Applied:
-        """`fields` hold its parent's rights, and so win over whatever more a blueprint asks for."""
+        """Renders a child's blueprint. `fields` hold the parent's rights, and win over what the blueprint asks for."""
         if not (named := fields.get("blueprint")):
             return await self.apply(None, fields)
         own = parent.blueprint if parent.blueprint and named == parent.blueprint.id else None
@@ -72,7 +74,10 @@ class Templates:
     async def equip(
         self, resolved: ResolvedSpec, pinned: Pinned | None, fields: Mapping[str, Any], environ: Mapping[str, str]
     ) -> ResolvedSpec:
-        """Install now, so that a mistake shows early. To restore a snapshot must run nothing, so that waits."""
+        """Pins the blueprint and installs its requirements now, so that a mistake shows early.
+
+        Restoring a snapshot must run nothing, so there the installation waits for the first turn.
+        """
         resolved = replace(resolved, blueprint=pinned)
         if fields.keys() & {"blueprint", "runtime", "image"} and not isinstance(fields.get("blueprint"), Bundle):
             if resolved.spec.runtime_traits.packages == "image" and pinned and pinned.requirements:
@@ -84,7 +89,7 @@ class Templates:
         return resolved
 
     async def ready(self, resolved: ResolvedSpec, environ: Mapping[str, str]) -> None:
-        """Before a turn or a worker starts. Raises Obstacle."""
+        """Checks a blueprint's files and requirements before a turn or a worker starts. Raises BlockedError."""
         try:
             if resolved.blueprint:
                 await self._open(resolved.blueprint)
@@ -96,19 +101,27 @@ class Templates:
         resolved = (await self._store.read(lambda db: lookup.agent(db, name))).resolved
         if resolved.blueprint:
             return (await self._open(resolved.blueprint)).params(resolved.spec.params)
-        untyped = {"component": None, "default": None, "required": False, "overridden": True}
         return [
-            Param(key=key, name=key, type=type_of(value), value=value, **untyped)  # type: ignore[arg-type]
+            Param(
+                key=key,
+                name=key,
+                type=type_of(value),
+                value=value,
+                component=None,
+                default=None,
+                required=False,
+                overridden=True,
+            )
             for key, value in resolved.spec.params.items()
         ]
 
     async def release(self, resolved: ResolvedSpec) -> None:
-        """Its agent has been erased."""
+        """Deletes the blueprint of an erased agent, if nothing else needs it."""
         if resolved.blueprint:
             await self._blueprints.sweep()
 
     def abandon(self) -> None:
-        """The supervisor is leaving."""
+        """Cancels the installations under way, because the supervisor is exiting."""
         for task in self._installs.values():
             task.cancel()
 
@@ -142,7 +155,7 @@ class Templates:
             self._met.add(lines)
 
     async def _once(self, key: object, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Agents that need the same thing share the work, which goes on if they stop waiting."""
+        """Runs `work` once for all agents that need the same thing. It goes on if they stop waiting."""
 
         def forget(done: asyncio.Task[None]) -> None:
             del self._installs[key]

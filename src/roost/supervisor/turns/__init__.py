@@ -1,1 +1,1 @@
-"""Runs messages: which goes next, under which caps, and each turn from its claim to its outcome."""
+"""Runs messages. The scheduler picks a chat's next message, and the runner takes it through one turn."""

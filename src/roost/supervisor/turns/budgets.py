@@ -1,7 +1,7 @@
-"""Caps on money: of an agent and each of its ancestors, of its group, and of the day.
+"""Spending caps: of an agent and each of its ancestors, of its group, and of the day.
 
-A built-in call reserves the most that it can cost, and gives that back only once its true cost is on disk. One that
-does not fit beside the calls in flight waits for them.
+A built-in model call reserves the most that it can cost, and releases that only once its true cost is on disk. A call
+that does not fit beside the calls in flight waits for them.
 """
 
 import asyncio
@@ -29,7 +29,9 @@ _LEAST_OUTPUT_TOKENS = 1024  # a call that can afford less is not worth making
 
 
 class _Cap(NamedTuple):
-    scope: str
+    """One spending cap, and how much of it is spent."""
+
+    scope: str  # an agent's id, "group:NAME" or "day"
     name: str
     fix: str
     usd: float
@@ -50,6 +52,8 @@ class _Reservation:
 
 
 class Budgets:
+    """Enforces the spending caps, before built-in model calls and while hosted programs run."""
+
     def __init__(self, store: Store, source: ConfigSource, prices: Prices) -> None:
         self._store = store
         self._source = source
@@ -63,10 +67,11 @@ class Budgets:
     async def reserve(
         self, agent_id: str, resolved: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
     ) -> AsyncIterator[Allowance | None]:
-        if not (
-            await self._may_be_capped(agent_id, resolved)
-            and (held := await self._hold(agent_id, resolved, input_tokens, output_tokens, waiting))
-        ):
+        """Reserves a model call's greatest cost while the block runs. Yields None if no cap applies."""
+        held = None
+        if await self._may_be_capped(agent_id, resolved):
+            held = await self._hold(agent_id, resolved, input_tokens, output_tokens, waiting)
+        if not held:
             yield None
             return
         try:
@@ -76,13 +81,15 @@ class Budgets:
             held.released.set()
 
     async def check(self, agent_id: str, resolved: ResolvedSpec, *, cost_is_known: bool = True) -> None:
+        """Raises if a hosted agent has reached a cap, or is under one and its cost cannot be known."""
         if not (await self._may_be_capped(agent_id, resolved) and (caps := await self._caps(agent_id))):
             return
         price = await self._prices.of_program(resolved.spec.program or "", None)
         if price and price.is_free:
             return
-        hidden = await self._store.read(lambda db: db.hides_its_cost(agent_id))
-        if not (resolved.metered and cost_is_known) or (hidden and not (price and hidden.input_tokens)):
+        unpriced_message = await self._store.read(lambda db: db.hides_its_cost(agent_id))
+        cannot_be_priced = unpriced_message and not (price and unpriced_message.input_tokens)
+        if not (resolved.metered and cost_is_known) or cannot_be_priced:
             raise unpriced(resolved)
         for cap in caps:
             if cap.spent >= cap.usd:
@@ -93,7 +100,7 @@ class Budgets:
             self._changed.add(event.agent_id)
 
     async def _may_be_capped(self, agent_id: str, resolved: ResolvedSpec) -> bool:
-        """Most calls are under no cap, and this spares them the database."""
+        """Whether a cap might apply. Most calls are under none, and this spares them a database read."""
         if time.monotonic() > self._config_seen_at + _CONFIG_STALE_S:
             self._config_seen_at = time.monotonic()
             await self._source.refresh()
@@ -110,7 +117,7 @@ class Budgets:
         price = await self._prices.of(resolved.endpoint)
         while True:
             async with self._one_at_a_time:
-                # Noted before the read, so that a call which commits meanwhile counts twice rather than not at all.
+                # Copied before the read, so that a call which commits meanwhile counts twice rather than not at all.
                 in_flight = list(self._reservations)
                 if not (caps := await self._caps(agent_id)) or (price and price.is_free):
                     return None
@@ -119,9 +126,8 @@ class Budgets:
                 left, cap = min((cap.usd - cap.spent - _held(in_flight, cap), cap) for cap in caps)
                 rival = next((other for other in in_flight if cap.scope in other.scopes), None)
                 if not rival or price.most_for(input_tokens, wanted) <= left:
-                    self._reservations.append(
-                        held := _Reservation(caps, _allowance(price, input_tokens, wanted, left, cap))
-                    )
+                    held = _Reservation(caps, _allowance(price, input_tokens, wanted, left, cap))
+                    self._reservations.append(held)
                     return held
             reserved = _dollars(_held(in_flight, cap))
             with waiting(f"room in {cap.name} (${cap.usd:g}), of which calls under way have reserved {reserved}"):
@@ -137,6 +143,7 @@ def _held(reservations: list[_Reservation], cap: _Cap) -> float:
 
 
 def _allowance(price: Price, input_tokens: int, wanted: int, left: float, cap: _Cap) -> Allowance:
+    """Works out how many output tokens `left` dollars pay for. Raises OverBudget if that is too few."""
     affordable = bisect_right(range(1, wanted + 1), left, key=lambda output: price.most_for(input_tokens, output))
     if affordable < (least := min(wanted, _LEAST_OUTPUT_TOKENS)):
         raise cap.reached(price.most_for(input_tokens, least))
@@ -149,7 +156,8 @@ def _dollars(usd: float) -> str:
 
 
 def _caps(db: Queries, agent_id: str, config: Config) -> list[_Cap]:
-    caps, family = [], [agent for one in (agent_id, *db.ancestors(agent_id)) if (agent := db.agent(one))]
+    caps = []
+    family = [agent for member_id in (agent_id, *db.ancestors(agent_id)) if (agent := db.agent(member_id))]
     for agent in family:
         if (usd := agent.resolved.spec.budget_usd) is not None:
             fix = f"raise it with `roost set {agent.name} --budget-usd`, then send 'go on'"
@@ -157,9 +165,8 @@ def _caps(db: Queries, agent_id: str, config: Config) -> list[_Cap]:
     group = family[0].resolved.spec.group if family else None
     if group and (usd := config.group(group).budget_usd) is not None:
         fix = f"raise budget_usd under [groups.{group}] in config.toml, then send 'go on'"
-        caps.append(
-            _Cap(f"group:{group}", f"the budget of the group {group}", fix, usd, Ledger(db).spent("group", group))
-        )
+        spent = Ledger(db).spent("group", group)
+        caps.append(_Cap(f"group:{group}", f"the budget of the group {group}", fix, usd, spent))
     if (usd := config.daily_budget_usd) is not None:
         fix = "raise daily_budget_usd in config.toml or wait for tomorrow, then send 'go on'"
         caps.append(_Cap("day", "today's budget", fix, usd, Ledger(db).spent("day", today())))

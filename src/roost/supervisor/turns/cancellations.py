@@ -1,4 +1,4 @@
-"""Carries out cancellations that have been committed."""
+"""Stops the work of messages whose cancellation has been committed."""
 
 import asyncio
 
@@ -15,13 +15,15 @@ _UNWINDING_S = 5.0
 
 
 class Cancellations:
+    """Interrupts a cancelled message's turn, kills its jobs and discards their output."""
+
     def __init__(self, home: Home, store: Store, scheduler: Scheduler, workers: Workers) -> None:
         self._home = home
         self._store = store
         self._scheduler = scheduler
         self._workers = workers
         self._background = Background()
-        self._under_way: dict[asyncio.Task[None], int] = {}  # each with the event that it follows from
+        self._under_way: dict[asyncio.Task[None], int] = {}  # each with the seq of the event that caused it
 
     def on_event(self, event: EventRow) -> None:
         if event.type == MessageEnded.type and isinstance(ended := event.payload, MessageEnded) and ended.cut_off:
@@ -30,7 +32,7 @@ class Cancellations:
             task.add_done_callback(self._under_way.pop)
 
     async def carried_out(self, after: int) -> None:
-        """Returns once nothing is running of what has been cancelled since that event."""
+        """Waits until the work of every message cancelled after the event `after` has stopped."""
         if tasks := [task for task, seq in self._under_way.items() if seq > after]:
             await asyncio.wait(tasks)
 
@@ -41,6 +43,6 @@ class Cancellations:
         assert event.message_id and event.chat
         work = self._scheduler.interrupt((event.agent_id, event.chat), event.message_id)
         await self._workers.drop_jobs(event.agent_id, event.message_id)
-        if work:  # it counts the model call that it was making
+        if work:  # give the turn time to record the cost of the model call that it was making
             await asyncio.wait([work], timeout=_UNWINDING_S)
         await discard_uncollected(self._home, self._store, event.message_id)

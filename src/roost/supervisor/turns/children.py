@@ -1,4 +1,4 @@
-"""Children: what a parent may do with them."""
+"""What a parent may do with its children: spawn, message, cancel and list them."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ _LISTED = 200
 
 
 class Parent(NamedTuple):
-    """An agent that acts: for a message, which then hears of the results, or of its own accord."""
+    """The agent that calls a tool, and the message, if any, to which its children's results will go."""
 
     agent_id: str
     agent: str
@@ -44,13 +44,16 @@ class Parent(NamedTuple):
         return Subject(self.agent_id, self.agent, self.message_id, self.chat)
 
 
-class NewChild(msgspec.Struct, frozen=True):
+class NewChild(NamedTuple):
+    """A child whose spec has been resolved, but which is not in the store yet."""
+
     id: str
     resolved: ResolvedSpec
     order: Spawn | Delegate
 
 
 async def plan_child(resolver: SpecResolver, parent: Parent, order: Spawn | Delegate) -> NewChild:
+    """Checks a request for a child, and resolves the child's spec from its parent's."""
     resolved = parent.resolved
     limits.check_message(order.task)
     if order.child:
@@ -74,7 +77,7 @@ async def plan_child(resolver: SpecResolver, parent: Parent, order: Spawn | Dele
 
 
 def spawn(db: Transaction, parent: Parent, child: NewChild) -> str:
-    """Gives its name."""
+    """Creates the child, queues its task, and returns its name."""
     if len(db.ancestors(parent.agent_id)) >= limits.CHILD_DEPTH:
         raise RoostError("too_large", f"children may be at most {limits.CHILD_DEPTH} deep; do this yourself")
     wanted = child.order.child
@@ -89,13 +92,8 @@ def message_child(db: Transaction, parent: Parent, order: MessageChild) -> str:
     child = _child(db, parent, order.child)
     if _may_do_more(child.resolved.spec, parent.resolved.spec) or _reaches_further(child.resolved, parent.resolved):
         raise RoostError("conflict", f"{child.name} may do more than you now may; spawn another")
-    _give(
-        db,
-        parent,
-        Subject.of(child),
-        order.text,
-        steer=order.steer and not child.resolved.spec.kind_traits.runs_in_worker,
-    )
+    steer = order.steer and not child.resolved.spec.kind_traits.runs_in_worker
+    _give(db, parent, Subject.of(child), order.text, steer=steer)
     return f"Queued, but a person has stopped {child.name}." if child.stopped else f"Sent to {child.name}."
 
 
@@ -115,9 +113,9 @@ def list_children(db: Queries, parent: Parent, name: str) -> str:
 
 
 async def roster(store: Store, agent_id: str, outputs: str) -> str:
-    """Each child's name, and the status, reply and error of its latest task, as JSON.
+    """Returns each child's name, and the status, reply and error of its latest task, as JSON.
 
-    A model is also told what an open task waits on.
+    A model, unlike a Python agent, also gets what each open task waits on.
     """
 
     def read(db: Queries) -> tuple[list[str], str]:
@@ -130,7 +128,8 @@ async def roster(store: Store, agent_id: str, outputs: str) -> str:
         for name, task in tasks.items():
             if not (task and (result := results.get(task.id))):
                 head = db.head(task.agent_id, task.chat) if task and not is_code else None
-                rows.append((name, task.status if task else "idle", None, None, *([head.blocked_on] if head else [])))
+                row = (name, task.status if task else "idle", None, None)
+                rows.append((*row, head.blocked_on) if head else row)
                 continue
             reply = result.reply
             if reply and not is_code:
@@ -146,9 +145,9 @@ async def roster(store: Store, agent_id: str, outputs: str) -> str:
 
 
 def _delegated(fields: Mapping[str, Any], parent: Spec) -> dict[str, Any]:
-    """A Python child is a class from its parent's own file or module, unless it comes from a blueprint."""
-    for name in (fields.keys() & Spec.__struct_fields__).difference(fields_set_by(SetBy.PARENT)):
-        raise RoostError("invalid_input", f"{name}: a child has its parent's; leave it out")
+    """Checks and completes a child's fields. A Python child is a class from its parent's module, or a blueprint."""
+    if forbidden := (fields.keys() & Spec.__struct_fields__).difference(fields_set_by(SetBy.PARENT)):
+        raise RoostError("invalid_input", f"{min(forbidden)}: a child has its parent's; leave it out")
     check_keys(fields, fields_set_by(SetBy.PARENT))
     given = {name: value for name, value in fields.items() if value is not None}
     kind = given.get("kind")
@@ -164,13 +163,12 @@ def _delegated(fields: Mapping[str, Any], parent: Spec) -> dict[str, Any]:
     if not (name := str(given.get("program", own.name))).isidentifier():
         raise RoostError("invalid_input", f"program: give a class from {own.source}, or use a blueprint")
     inherited = {"blueprint": parent.blueprint} if parent.blueprint else {}
-    return (
-        given | inherited | {"kind": parent.kind, "program": f"{own.source}:{name}", "params": parent.params | params}
-    )
+    program = f"{own.source}:{name}"
+    return given | inherited | {"kind": parent.kind, "program": program, "params": parent.params | params}
 
 
 def _file_of(spec: Spec) -> str | None:
-    """That of its class, unless it is a module or in a blueprint."""
+    """Returns the file of a Python agent's class, or None if the class is in a module or a blueprint."""
     source = ClassName.parse(spec.program or "").source if spec.kind_traits.program == "class" else ""
     return source if source.startswith("/") else None
 
@@ -183,13 +181,16 @@ def _give(db: Transaction, parent: Parent, child: Subject, text: str, *, steer: 
 
 
 def _may_do_more(child: Spec, parent: Spec) -> bool:
+    """Whether the child has a looser approval mode than its parent, or tools that its parent lacks."""
     rank = ("readonly", "ask", "auto").index
-    theirs = [Exec.name] if child.program else TOOLS if child.tools is None else child.tools
-    has_other_tools = parent.tools is not None and not set(theirs) <= set(parent.tools)
+    listed = TOOLS if child.tools is None else child.tools
+    child_tools = {Exec.name} if child.program else set(listed)
+    has_other_tools = parent.tools is not None and not child_tools <= set(parent.tools)
     return rank(child.approval) > rank(parent.approval) or has_other_tools
 
 
 def _reaches_further(child: ResolvedSpec, parent: ResolvedSpec) -> bool:
+    """Whether the child has secrets, files or a network that its parent lacks."""
     theirs, ours = child.spec, parent.spec
     if not set(theirs.secrets) <= set(ours.secrets):
         return True
@@ -205,13 +206,14 @@ def _child(db: Queries, parent: Parent, name: str) -> AgentRow:
 
 
 def _describe(db: Queries, child: AgentRow, most: int) -> str:
-    for head in db.heads(child.id)[:1]:
+    if heads := db.heads(child.id):
+        head = heads[0]
         held = "stopped by a person" if child.stopped else head.blocked and f"waiting on {head.blocked_on}"
         return f"{child.name}: {held or head.status}"
     last = db.message(child.last_ended or "")
     if not (last and last.ended_seq):
         return f"{child.name}: idle"
     ended = db.data_at(last.ended_seq, e.MessageEnded)
-    return f"{child.name}: ended {ended.status}\n" + clipped(
-        "\n".join(filter(None, (ended.error, ended.reply))), most, "its report to you names a file with the whole"
-    )
+    text = "\n".join(filter(None, (ended.error, ended.reply)))
+    shown = clipped(text, most, "its report to you names a file with the whole")
+    return f"{child.name}: ended {ended.status}\n{shown}"

@@ -1,4 +1,4 @@
-"""What the scheduler and the runner know of a kind of agent."""
+"""The interface through which the scheduler and the runner use every kind of agent."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -13,7 +13,7 @@ class Driver(Protocol):
     """Runs the turns of one or more kinds of agent. A `head` is the first open message of a chat."""
 
     def blocked_on(self, head: MessageRow) -> Hold | None:
-        """What the message waits for, as far as the driver knows, to show to people."""
+        """Returns what the message waits for, as far as the driver knows, to show to people."""
 
     def must_wait(self, head: MessageRow) -> bool:
         """Whether it is pointless to give the message a slot now. Whatever ends the wait has to wake its chat."""
@@ -25,13 +25,13 @@ class Driver(Protocol):
         """Whether a message's text may hold words that its sender did not write: Roost's, or another agent's."""
 
     async def run(self, turn: Turn) -> TurnOutcome | None:
-        """Go on from the turn's last event. Starting, resuming and recovering are all this one call.
+        """Goes on from the turn's last event. Starting, resuming and recovering are all this one call.
 
         None means that the outcome is in the log already.
         """
 
     def halt(self, agent_id: str) -> None:
-        """The agent has been stopped or removed: end whatever goes on for it between its turns."""
+        """Ends whatever goes on between the turns of an agent that has been stopped or removed."""
 
 
 Drivers = Mapping[str, Driver]  # by kind

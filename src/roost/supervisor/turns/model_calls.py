@@ -14,18 +14,20 @@ from roost.store.transaction import Subject, Transaction
 from roost.system.background import Background
 
 _RETRY_S = 1.0
-_LEAVING_S = 5.0  # that a cancelled caller waits for the commit
+_LEAVING_S = 5.0  # how long a cancelled caller, or start-up, waits for the commit
 _ESTIMATED = "a model call was cut off before it reported its usage, so it is counted by an estimate that errs high"
 
 
 class ModelCalls:
+    """Records model calls in flight, so that each is billed even if it never ends. Also knows which servers work."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._servers: set[str] = set()
         self._writes = Background()
 
     async def start(self) -> None:
-        """Before any turn, since what the last supervisor left open counts towards every cap."""
+        """Bills the calls that the last supervisor left open. They count towards caps, so this precedes any turn."""
         self._servers, left_open = await self._store.read(lambda db: (db.servers(), Ledger(db).open_calls()))
         if tasks := [self._writes.start(self._settle(*call)) for call in left_open]:
             await asyncio.wait(tasks, timeout=_LEAVING_S)
@@ -34,10 +36,12 @@ class ModelCalls:
         await self._writes.cancel()
 
     async def open(self, payer: Payer, at_most: e.UsageReported) -> None:
-        await self._writes.finish()  # on a full disk some may be uncounted still, and no call is to pass them
+        """Records a call before it is sent, with the most that it can cost."""
+        await self._writes.finish()  # on a full disk earlier calls may still be unbilled, and must come first
         await self._store.write(lambda db: Ledger(db).open_call(payer, at_most))
 
     async def settle(self, payer: Payer, spent: e.UsageReported) -> None:
+        """Closes a call and bills `spent`. The write goes on even if the caller is cancelled."""
         is_leaving = (caller := asyncio.current_task()) and caller.cancelling()
         await asyncio.wait([self._writes.start(self._settle(payer, spent))], timeout=_LEAVING_S if is_leaving else None)
 

@@ -1,8 +1,8 @@
-"""The model services that are down, and the chats that wait for each.
+"""Tracks the model services that are down, and the chats that wait for each.
 
-One chat at a time is the *probe*: it makes its own next call, and if that is answered, all go on. Chats take turns at
-it, because a server may fail on one request alone. For the same reason, messages that still fail once the service
-has answered another wait apart, with a probe of their own, and hold up no new work.
+One chat at a time is the *probe*: it makes its own next call, and if that is answered, all go on. Chats take turns as
+the probe, because a server may fail on one request alone. For the same reason, messages that still fail after the
+service has answered another wait separately, with a probe of their own, and hold up no new work.
 
 All of this is rebuilt from the blocked messages at start-up.
 """
@@ -25,15 +25,17 @@ _ENDS_A_WAIT = {e.MessageEnded.type, e.MessageReleased.type, e.MessageResumed.ty
 
 
 class _Outage:
+    """One service that is down. Each of its chats is waiting, invited to probe, or probing."""
+
     def __init__(self, key: str, blocked: e.MessageBlocked) -> None:
         self.key = key
         self.blocked = blocked  # as of the last failure
-        self.waiting: dict[Chat, tuple[str, bool]] = {}  # each one's message, and whether that has tried; in turn
-        self.invited: set[Chat] = set()  # to be the probe; they may be waiting for a slot
+        self.waiting: dict[Chat, tuple[str, bool]] = {}  # message id and whether it has tried, in queue order
+        self.invited: set[Chat] = set()  # woken to be the probe; they may be waiting for a slot
         self.probes: set[Chat] = set()
         self.failed_probes = 0
-        self.not_before = 0.0  # not even a newcomer tries sooner
-        self.next_try = 0.0  # for those that have tried
+        self.not_before = 0.0  # no chat tries sooner, not even a new one
+        self.next_try = 0.0  # for chats that have tried already
         self.next_invitation = 0.0
         self.alarm: Alarm | None = None
 
@@ -47,6 +49,7 @@ class _Outage:
         self.probes.discard(chat)
 
     def next_probe(self) -> tuple[float, Chat] | None:
+        """Returns when to invite the next probe, and which chat. A chat that has not tried yet goes first."""
         if self.probes or not self.waiting:
             return None
         untried = next((chat for chat, (_, has_tried) in self.waiting.items() if not has_tried), None)
@@ -55,10 +58,12 @@ class _Outage:
 
 
 class Outages:
+    """A circuit breaker for each model service, driven by committed events."""
+
     def __init__(self) -> None:
-        self.released: Signal[Chat] = Signal()  # it may go on
+        self.released: Signal[Chat] = Signal()  # the chat may go on
         self._outages: dict[str, _Outage] = {}  # by service
-        self._of_chat: dict[Chat, _Outage] = {}  # those that wait or probe
+        self._of_chat: dict[Chat, _Outage] = {}  # the chats that wait or probe
 
     def start(self, blocked: list[tuple[MessageRow, e.MessageBlocked]]) -> None:
         for head, event in blocked:
@@ -70,16 +75,15 @@ class Outages:
             self._plan(outage)
 
     def admit(self, message: MessageRow) -> bool:
-        """As `Turn.admit`."""
+        """Lets a message call its model, and returns whether it is the probe. Raises ServiceDown if it must wait."""
         chat = message.agent_id, message.chat
-        if (own := self._of_chat.get(chat)) and (
-            chat in own.probes or (chat in own.invited and (own.needs_a_person or not own.probes))
-        ):
+        own = self._of_chat.get(chat)
+        if own and (chat in own.probes or (chat in own.invited and (own.needs_a_person or not own.probes))):
             self._let_probe(own, chat)
             return True
         if not self._outages or not (outage := self._outages.get(waits.service_of(message.resolved))):
             return False
-        # A person may have mended it a moment ago, and must not be told otherwise without a try.
+        # A person may have fixed it a moment ago, so try before saying that it is still down.
         if outage.needs_a_person or not (outage.probes or time.time() < outage.not_before):
             self._let_probe(outage, chat)
             return True
@@ -94,12 +98,12 @@ class Outages:
         return Hold(outage.blocked.reason, f"{outage.blocked.detail}; {then}", outage.blocked.cause, when)
 
     def retry_if_mendable(self, chat: Chat) -> None:
-        """A person has turned to this agent, and may have mended what it waits for."""
+        """Invites the chat to probe now, if it waits for something that a person may just have fixed."""
         if (outage := self._of_chat.get(chat)) and outage.needs_a_person and chat in outage.waiting:
             self._invite(outage, chat)
 
     def stand_down(self, chat: Chat) -> None:
-        """It has come to rest. If it was the probe, it has found nothing out, and the next one's turn has come."""
+        """Notes that a chat has gone idle. If it was the probe, it learned nothing, and the next chat takes over."""
         if (outage := self._of_chat.get(chat)) and chat not in outage.waiting:
             self._leave(chat)
 
@@ -121,6 +125,7 @@ class Outages:
             self._leave(chat)
 
     def _join(self, chat: Chat, message_id: str, blocked: e.MessageBlocked, key: str) -> None:
+        """Adds a chat to the back of an outage's queue, and backs off if it has just failed."""
         before = self._of_chat.get(chat)
         if before and before.key != key:
             self._leave(chat)
@@ -158,7 +163,7 @@ class Outages:
         self._plan(outage)
 
     def _invite(self, outage: _Outage, chat: Chat) -> None:
-        """If it is not the probe soon, the next one is invited too."""
+        """Wakes a chat to be the probe. If it does not probe soon, the next chat is invited too."""
         outage.forget(chat)
         outage.invited.add(chat)
         outage.next_invitation = time.time() + waits.FIRST_DELAY_S

@@ -1,4 +1,4 @@
-"""A turn from end to end, for every kind: get its workspace ready, drive it, check it, and record the outcome."""
+"""Runs one turn of any kind of agent: prepares its workspace, drives it, checks it, and records the outcome."""
 
 import asyncio
 import logging
@@ -47,6 +47,7 @@ class Runner:
         return RunningTurn(message, self._services, clock)
 
     async def run(self, turn: RunningTurn) -> None:
+        """Runs the turn, then the check if one is due. After a crash, only the check may be left."""
         if not turn.message.check_is_due:
             await self._record(turn, await self._within_limits(turn, self._drive(turn)))
         if turn.resolved.spec.check or turn.resolved.tree:  # no other turn can make a check due
@@ -63,14 +64,14 @@ class Runner:
         await self._refresh_instructions(turn)
         if not (isinstance(outcome, e.MessageEnded) and outcome.status == "ok"):
             return outcome
-        # A hosted turn never gets here. It ends in its worker, which looks for itself.
+        # A hosted turn never gets here. It ends in its worker, which makes the same test.
         if await asyncio.to_thread(workspace_is_gone, turn.resolved):
             gone = f"its workspace {turn.resolved.spec.dir} went away during the turn, so its work may be lost"
             return e.MessageEnded("failed", outcome.reply, gone, cause="preparation")
         return outcome
 
     async def _prepare(self, turn: RunningTurn) -> TurnOutcome | None:
-        """Runs the steps, and gives an outcome if one of them keeps the turn from going on."""
+        """Runs the steps. Returns an outcome if one of them keeps the turn from going on."""
         try:
             for step in self._steps:
                 if step.applies(turn) and (outcome := await step.run(turn)):
@@ -83,16 +84,16 @@ class Runner:
 
     async def _refresh_instructions(self, turn: RunningTurn) -> None:
         if not turn.message.kind_traits.runs_in_worker:  # a program reads them itself
-            await self._services.provisioner.storage_of(turn.resolved).refresh_instructions(
-                turn.agent_id, turn.resolved
-            )
+            storage = self._services.provisioner.storage_of(turn.resolved)
+            await storage.refresh_instructions(turn.agent_id, turn.resolved)
 
     async def _check(self, turn: RunningTurn) -> None:
+        """Takes in any work of dependencies that a conflict had kept out, then runs the agent's check."""
         taken = await self._intake.after_reply(turn.message) if turn.resolved.tree else None
-        if (taken or not turn.resolved.spec.check) and await turn.write(
-            lambda db: endings.end_intake(db, turn.message_id, taken)
-        ):
-            return
+        if taken or not turn.resolved.spec.check:
+            is_over = await turn.write(lambda db: endings.end_intake(db, turn.message_id, taken))
+            if is_over:
+                return
         await self._commands.run(turn, "check", lambda db, message, checked: endings.end_check(db, message.id, checked))
 
     async def _record(self, turn: RunningTurn, outcome: TurnOutcome | None) -> None:
@@ -105,6 +106,7 @@ class Runner:
             await turn.record(outcome)
 
     async def _within_limits(self, turn: RunningTurn, work: Awaitable[TurnOutcome | None]) -> TurnOutcome | None:
+        """Awaits `work` for at most max_time, and turns whatever it raises into an outcome."""
         max_time = turn.resolved.spec.max_time
         try:
             async with turn.stopwatch.limit(max_time) as timeout:
@@ -126,7 +128,7 @@ class Runner:
 
 
 def _end_turn(db: Transaction, message_id: str, ended: e.MessageEnded) -> None:
-    """A program may have ended the turn by itself while it was being stopped."""
+    """Ends the turn, unless its program ended it while it was being stopped."""
     if not lookup.message(db, message_id).between_turns:
         endings.end_turn(db, message_id, ended, is_from_outside=True)
 

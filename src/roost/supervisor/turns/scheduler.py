@@ -1,4 +1,8 @@
-"""Runs each chat's messages in order, under the caps. A chat with nothing it can do has no task."""
+"""Runs each chat's messages in order, under the concurrency caps.
+
+A committed event wakes its chat. The chat's task reads the first open message (the *head*), waits for a slot, claims
+the message and hands it to the runner. A chat with nothing that it can do has no task.
+"""
 
 import asyncio
 import contextlib
@@ -34,17 +38,21 @@ log = logging.getLogger(__name__)
 
 
 class _Lane:
+    """A chat that is awake: the task that works through its messages, and the turn that is running."""
+
     task: asyncio.Task[None]
 
     def __init__(self) -> None:
-        self.again = True
-        self.claimed: str | None = None  # the last message that it took up
+        self.again = True  # it was woken, and must look at its head again
+        self.claimed: str | None = None  # the last message that it claimed
         self.waiting_on: str | None = None
         self.turn: RunningTurn | None = None
         self.work: asyncio.Task[None] | None = None
 
 
 class Scheduler:
+    """Decides when each chat's next message runs, and knows what holds it up meanwhile."""
+
     def __init__(
         self,
         home: Home,
@@ -67,10 +75,10 @@ class Scheduler:
         self._saving = Background()
         self._lanes: dict[Chat, _Lane] = {}
         self._alarms: dict[Chat, Alarm] = {}
-        self._held: set[Chat] = set()  # by their driver
-        self._quarantine = asyncio.Lock()
+        self._held: set[Chat] = set()  # the chats that their driver told to wait
+        self._quarantine = asyncio.Lock()  # held by the one turn that is being retried alone after a crash
         self._quarantined: Chat | None = None
-        self._one_crashed = False
+        self._one_crashed = False  # only one turn was running when the last supervisor crashed
         self._closed = False
         outages.released.connect(self.wake)
 
@@ -79,6 +87,8 @@ class Scheduler:
         return sum(lane.turn is not None for lane in self._lanes.values())
 
     async def start(self) -> None:
+        """Wakes every chat that has an open message. This is also the recovery from a crash."""
+
         def read(db: Queries) -> tuple[list[MessageRow], list[tuple[MessageRow, e.MessageBlocked]]]:
             heads = db.heads()
             blocks = ((head, next(db.data_backwards(head, [e.MessageBlocked]))) for head in heads if head.cause)
@@ -87,11 +97,12 @@ class Scheduler:
         heads, blocked = await self._store.read(read)
         self._outages.start(blocked)
         self._one_crashed = sum(head.claimed for head in heads) == 1
-        for head in sorted(heads, key=lambda head: not head.claimed):  # those whose commands may still be running
+        for head in sorted(heads, key=lambda head: not head.claimed):  # first those whose commands may still be running
             if not (head.request_id or head.agent_stopped):  # an event ends those waits
                 self.wake((head.agent_id, head.chat))
 
     async def close(self) -> None:
+        """Stops all turns and releases their claims, so that the next supervisor does not count a crash."""
         self._closed = True
         tasks = [task for lane in self._lanes.values() for task in (lane.task, lane.work) if task]
         for task in tasks:
@@ -118,6 +129,7 @@ class Scheduler:
                 driver.halt(event.agent_id)
 
     def wake(self, chat: Chat) -> None:
+        """Makes a chat look at its first message again, starting the chat's task if it has none."""
         self._held.discard(chat)
         if alarm := self._alarms.pop(chat, None):
             alarm.cancel()
@@ -130,17 +142,17 @@ class Scheduler:
             lane.task = asyncio.create_task(self._drive(chat, lane))
 
     def wake_held(self) -> None:
-        """Something that drivers wait for, such as a key, has arrived."""
+        """Wakes the chats that drivers have told to wait, because something such as a key has arrived."""
         for chat in list(self._held):
             self.wake(chat)
 
     def retry_now(self, chat: Chat) -> None:
-        """A person wants it to move."""
+        """Wakes a chat at a person's request, without waiting out a failure that they may have fixed."""
         self._outages.retry_if_mendable(chat)
         self.wake(chat)
 
     def interrupt(self, chat: Chat, message_id: str) -> asyncio.Task[None] | None:
-        """Stop work on a message whose cancellation has been committed. Gives the task that is doing it."""
+        """Stops the turn of a message whose cancellation has been committed, and returns the turn's task."""
         lane = self._lanes.get(chat)
         if lane and lane.work and lane.turn and lane.turn.message_id == message_id:
             lane.work.cancel()
@@ -148,10 +160,10 @@ class Scheduler:
         return None
 
     def hold_on(self, head: MessageRow) -> Hold | None:
-        """What keeps a chat's first message from moving, if anything does."""
+        """Returns what keeps a chat's first message from moving, if anything does."""
         logged, of_driver = self._logged_wait(head), self._drivers[head.kind].blocked_on(head)
         if of_driver and of_driver.reason in NEEDS_A_PERSON and logged and logged.reason not in NEEDS_A_PERSON:
-            return of_driver  # no wait would get it past that
+            return of_driver  # the logged wait would end by itself, but this one would not
         if hold := logged or of_driver:
             return hold
         lane = self._lanes.get((head.agent_id, head.chat))
@@ -163,7 +175,7 @@ class Scheduler:
         return lane.turn.activity if lane and lane.turn else None
 
     def _logged_wait(self, head: MessageRow) -> Hold | None:
-        """The wait that the log has for it, unless that is over. Only its driver knows whether a key has come."""
+        """Returns the message's logged wait, unless it is over. Only the driver knows whether a key has come."""
         if head.blocked is None or head.lacks_key:
             return None
         if head.cause:
@@ -176,6 +188,7 @@ class Scheduler:
         return Hold(head.blocked, f"{head.blocked_on}, for {left:.0f} s more") if left > 0 else None
 
     async def _drive(self, chat: Chat, lane: _Lane) -> None:
+        """The body of a chat's task: advances the chat until nothing has woken it again."""
         try:
             while lane.again:
                 lane.again = False
@@ -192,6 +205,8 @@ class Scheduler:
             self._outages.stand_down(chat)
 
     async def _advance(self, chat: Chat, lane: _Lane) -> None:
+        """Runs one turn of the chat's first message, or arranges to be woken when that can run."""
+
         def read(db: Queries) -> tuple[MessageRow | None, int]:
             if not (head := db.head(*chat)):
                 return None, 0
@@ -204,8 +219,10 @@ class Scheduler:
             deadline = waits.deadline_of(head, self._clock.awake_since())
             if deadline is not None and deadline <= time.time():
                 await self._store.write(lambda db: endings.give_up_waiting(db, head.id))
-            elif (when := deadline if head.cause else head.blocked_until) and chat not in self._alarms:
-                self._alarms[chat] = Alarm(when, lambda: self.wake(chat))
+                return
+            wake_at = deadline if head.cause else head.blocked_until
+            if wake_at and chat not in self._alarms:
+                self._alarms[chat] = Alarm(wake_at, lambda: self.wake(chat))
             return
         driver = self._drivers[head.kind]
         if driver.must_wait(head):
@@ -217,10 +234,11 @@ class Scheduler:
                     lane.waiting_on = "another turn that is being retried alone after a crash"
                 await self._quarantine.acquire()
                 self._quarantined, lane.waiting_on = chat, None
-            shortage = self._slots.shortage(head.group)
-            lane.waiting_on = shortage or lane.waiting_on
+            if shortage := self._slots.shortage(head.group):
+                lane.waiting_on = shortage
             async with self._slots.hold(head):
-                lane.waiting_on = None if shortage else lane.waiting_on
+                if shortage:
+                    lane.waiting_on = None
                 if await driver.prepare(head):
                     await self._take_up(lane, head, driver, suspicion)
         finally:
@@ -250,11 +268,11 @@ class Scheduler:
                 work.result()
         finally:
             lane.turn = lane.work = None
-            if not self._closed:  # or else the message has yet to be put down
+            if not self._closed:  # at shutdown, releasing the claim still has to read the stopwatch
                 del self._store.stopwatches[message.id]
 
     def _save_clocks(self) -> None:
-        """Now and then, so that a crash loses little of them."""
+        """Saves the time used by running turns every few seconds, so that a crash loses little of it."""
         now = time.time()
         if now < self._clocks_saved_at + _CLOCK_SAVE_S:
             return
@@ -266,7 +284,7 @@ class Scheduler:
                 db.save_clock(message_id)
 
         async def try_to_save() -> None:
-            with contextlib.suppress(RoostError):  # a turn says for itself that it cannot write
+            with contextlib.suppress(RoostError):  # each turn reports for itself that it cannot write
                 await self._store.write(save)
 
         if running and not self._closed:

@@ -1,4 +1,4 @@
-"""`setup` and `check`, as durable jobs in the agent's worker."""
+"""Runs an agent's `setup` and `check` commands as durable jobs in its worker."""
 
 import asyncio
 import contextlib
@@ -28,13 +28,18 @@ Commit = Callable[[Transaction, MessageRow, e.CommandFinished], object]
 
 
 class SetupAndCheck:
+    """Runs a setup or check command to its end, across restarts of the supervisor and the worker."""
+
     def __init__(self, home: Home, redactor: Redactor, verdicts: Verdicts) -> None:
         self._verdicts = verdicts
         self._home = home
         self._redactor = redactor
 
     async def run(self, turn: RunningTurn, purpose: Literal["setup", "check"], commit: Commit) -> e.CommandFinished:
-        """Collects one that was started before a crash. Unlike a tool, one whose worker died is started again."""
+        """Runs the command, or collects it if it was started before a crash, and passes the result to `commit`.
+
+        Unlike a tool call, a command whose worker died is started again.
+        """
         spec = turn.resolved.spec
         command = getattr(spec, purpose)
         turn.activity = hint_of(purpose, command)
@@ -72,7 +77,7 @@ class SetupAndCheck:
 
 
 def _unfinished(db: Queries, message: MessageRow) -> list[e.CommandStarted]:
-    """Newest first."""
+    """Returns the attempts at a command that has not finished yet, newest first."""
     events = db.data_backwards(message, (e.CommandStarted, e.CommandFinished, e.TurnEnded))
     since_last = takewhile(lambda event: isinstance(event, e.CommandStarted), events)
     return [event for event in since_last if isinstance(event, e.CommandStarted)]

@@ -1,4 +1,4 @@
-"""The tools that only change the store. Each becomes a function to run in the transaction that logs its result."""
+"""The tools that only change the store, such as `spawn` and `cron`."""
 
 from collections.abc import Callable
 
@@ -30,16 +30,18 @@ from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.turns import children
 from roost.supervisor.turns.children import Parent
 
-Effect = Callable[[Transaction], str]
+Effect = Callable[[Transaction], str]  # changes the store, and returns the tool's output
 
 
 class StoreTools:
+    """Turns a call of a store tool into a function to run in the transaction that logs its result."""
+
     def __init__(self, resolver: SpecResolver, redactor: Redactor) -> None:
         self._resolver = resolver
         self.mask = redactor.mask
 
     async def prepare(self, parent: Parent, tool: StoreTool | Orderable) -> Effect:
-        """Both this and the effect raise RoostError, for the model to read."""
+        """Masks and checks the call, and returns its effect. Either step may raise RoostError for the model to read."""
         match msgspec.json.decode(self.mask(msgspec.json.encode(tool).decode()), type=type(tool)):
             case Message(text):
                 return lambda db: _tell(db, parent, text)

@@ -35,7 +35,7 @@ OUTAGE_RETRY_S = 1.0
 
 
 class TurnServices(NamedTuple):
-    """What all turns share."""
+    """The parts of the supervisor that every turn uses."""
 
     home: Home
     store: Store
@@ -48,6 +48,8 @@ class TurnServices(NamedTuple):
 
 
 class RunningTurn:
+    """Implements `core.driver.Turn`: a driver's access to the log, the worker and the clock during one turn."""
+
     def __init__(self, message: MessageRow, services: TurnServices, clock: AwakeClock) -> None:
         self._store = services.store
         self._feed = services.feed
@@ -57,17 +59,17 @@ class RunningTurn:
         self._outages = services.outages
         self._redactor = services.redactor
         self._text = CoveredStream()
-        self._plan: WorkerConfig | None = None
+        self._worker_config: WorkerConfig | None = None
         self.message = message
         self.message_id = message.id
         self.agent_id = message.agent_id
         self.chat: Chat = StoredChat(self._store, message, self.read)
         self.resolved = message.resolved
         self.activity: str | None = None
-        self.may_be_steered = True  # set again by every new message, which saves most steps a look
+        self.may_be_steered = True  # set again by every new message, which spares most steps a read
         self.stopwatch = Stopwatch(clock, message.seconds_used)  # towards max_time
-        self._stalled: str | None = None  # on the disk or on its worker
-        self._awaited: str | None = None  # by its driver
+        self._stalled: str | None = None  # what it waits for from the disk or its worker
+        self._awaited: str | None = None  # what its driver waits for
 
     @property
     def waiting_on(self) -> str | None:
@@ -127,14 +129,14 @@ class RunningTurn:
         return await self._provisioner.plain_environment(self.agent_id, self.resolved)
 
     async def worker(self) -> Worker:
-        plan = self._plan = self._plan or await self._provisioner.plan(self.agent_id, self.resolved)
+        worker_config = self._worker_config = self._worker_config or await self._provisioner.plan(self.agent_id, self.resolved)
         return await self.despite_outage(
-            lambda: self._provisioner.worker(self.agent_id, self.resolved, plan, self.message_id, self._stall)
+            lambda: self._provisioner.worker(self.agent_id, self.resolved, worker_config, self.message_id, self._stall)
         )
 
     def worker_at_hand(self) -> Worker | None:
-        plan = self._plan or self._provisioner.plain_plan(self.agent_id, self.resolved)
-        return self._workers.at_hand(self.agent_id, plan, self.message_id) if plan and not plan.pod else None
+        worker_config = self._worker_config or self._provisioner.plain_plan(self.agent_id, self.resolved)
+        return self._workers.at_hand(self.agent_id, worker_config, self.message_id) if worker_config and not worker_config.pod else None
 
     def mishap(self) -> str | None:
         return self._workers.mishap_of(self.agent_id)
@@ -150,6 +152,8 @@ class RunningTurn:
             self._feed.stream(self.message, STALLED, error=self.waiting_on)
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
+        """Commits `change`, but only while the message is still running."""
+
         def while_running(db: Transaction) -> tuple[T] | None:
             if db.status_of(self.message_id) != "running":
                 return None
@@ -165,7 +169,10 @@ class RunningTurn:
         return await self.despite_outage(lambda: self._store.read(query))
 
     async def despite_outage(self, action: Callable[[], Awaitable[T]]) -> T:
-        """A full disk or a locked database. Failing the message would lose its work, and could not be recorded."""
+        """Runs `action`, and retries it while the disk is full or the database is locked.
+
+        Failing the message instead would lose its work, and could not be recorded.
+        """
         try:
             while True:
                 try:
