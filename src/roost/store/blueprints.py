@@ -79,9 +79,9 @@ class BlueprintIndex:
             rows = self.rows()
             if pinned.digests - rows.keys() or self._is_gone(rows[pinned.digests[0]]):
                 raise RoostError("not_found", f"{pinned.id} has just been removed; add it again")
-            self.bring_back(agent_id)
+            self.mark_added(agent_id)
 
-    def bring_back(self, agent_id: str) -> None:
+    def mark_added(self, agent_id: str) -> None:
         """Marks an agent's blueprint as added, unless an id in it has come to mean other files."""
         (digests,) = self._db.execute("SELECT blueprints FROM agents WHERE id = ?", (agent_id,)).fetchone()
         if not digests:

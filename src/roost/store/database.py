@@ -15,7 +15,7 @@ _APPLICATION_ID = int.from_bytes(b"Rost")
 _CHECKED_AT_START_BYTES = 16 * limits.MIB
 
 
-class Locked(RoostError):
+class DatabaseLocked(RoostError):
     """Another program holds the database's lock. Like a full disk, this is temporary."""
 
 
@@ -69,7 +69,9 @@ def translate(error: sqlite3.Error, path: str) -> RoostError:
     if name in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE"):
         return RoostError("disk_full", f"cannot write {path}: the disk is full; free some space and try again")
     if name.startswith("SQLITE_BUSY"):
-        return Locked("unavailable", f"cannot use {path}: another program has locked it; close that and try again")
+        return DatabaseLocked(
+            "unavailable", f"cannot use {path}: another program has locked it; close that and try again"
+        )
     return RoostError("unavailable", f"cannot use {path}: {error}; run `roost doctor`")
 
 
@@ -85,15 +87,15 @@ def _create(path: str) -> None:
     """Creates the database under another name first, so that an empty or half-made roost.db always means damage."""
     if os.path.exists(f"{path}-wal") and os.path.getsize(f"{path}-wal"):
         raise damaged(path, "it is missing, but its log of recent changes is there")
-    draft = f"{path}.new"
-    for leftover in (draft, f"{draft}-journal", f"{draft}-wal", f"{draft}-shm"):
+    temporary = f"{path}.new"
+    for leftover in (temporary, f"{temporary}-journal", f"{temporary}-wal", f"{temporary}-shm"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(leftover)
-    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600))  # SQLite gives its other files the same mode
-    with contextlib.closing(_connect(draft, "rwc")) as db:
+    os.close(os.open(temporary, os.O_WRONLY | os.O_CREAT, 0o600))  # SQLite gives its other files the same mode
+    with contextlib.closing(_connect(temporary, "rwc")) as db:
         db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         db.execute("PRAGMA journal_mode = WAL")
-    os.rename(draft, path)  # SQLite syncs the directory when it next creates its log there
+    os.rename(temporary, path)  # SQLite syncs the directory when it next creates its log there
 
 
 def _migrate(db: sqlite3.Connection) -> None:

@@ -127,8 +127,8 @@ class Outbox:
         questions = "SELECT id FROM requests WHERE status = 'open' AND kind = 'question'"
         return self._posts(f"request_id IN ({questions}) AND +lane = ? ORDER BY id", lane)
 
-    def newest(self, most: int) -> list[PostRow]:
-        return self._posts("true ORDER BY id DESC LIMIT ?", most)[::-1]
+    def newest(self, limit: int) -> list[PostRow]:
+        return self._posts("true ORDER BY id DESC LIMIT ?", limit)[::-1]
 
     def health(self, outlet: str) -> OutletHealth:
         counts = "total(state = 'waiting'), total(state = 'failed'), max(iif(state = 'sent', tried_at, NULL))"

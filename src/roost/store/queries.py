@@ -86,10 +86,10 @@ class Queries:
     def count_agents(self, group: str | None) -> int:
         return self._count(_listed(group), group)
 
-    def names_from(self, prefix: str, most: int) -> list[str]:
+    def names_starting_with(self, prefix: str, limit: int) -> list[str]:
         begins = "name >= ?1 AND name < ?1 || '~' AND removed_at IS NULL"
         sql = f"SELECT name FROM agents INDEXED BY agent_names WHERE {begins} LIMIT ?2"
-        return [name for (name,) in self._db.execute(sql, (prefix, most))]
+        return [name for (name,) in self._db.execute(sql, (prefix, limit))]
 
     def trash(self) -> list[AgentRow]:
         return self._all(AgentRow, f"{_AGENTS} WHERE removed_at IS NOT NULL AND NOT erasing ORDER BY removed_at")
@@ -135,12 +135,12 @@ class Queries:
             SELECT id FROM line WHERE id IS NOT NULL"""
         return [found for (found,) in self._db.execute(sql, (agent_id,))][1:]
 
-    def agents_at_work_in(self, directory: str, most: int) -> list[AgentRow]:
+    def agents_at_work_in(self, directory: str, limit: int) -> list[AgentRow]:
         """Returns the agents that have an open message and may write in this directory."""
         busy = f"id IN (SELECT DISTINCT agent_id FROM {_OPEN}) AND removed_at IS NULL AND NOT stopped"
         there = f"{_DIR} = ? AND json_extract(setup, '$.spec.approval') != 'readonly'"
         sql = f"{_AGENTS} INDEXED BY directories WHERE {busy} AND {there} LIMIT ?"
-        return self._all(AgentRow, sql, directory, most)
+        return self._all(AgentRow, sql, directory, limit)
 
     def agents_that_may_restart(self) -> list[AgentRow]:
         """Returns the agents whose program has ended, and that have a restart policy or are Python agents."""
@@ -195,7 +195,7 @@ class Queries:
             return self._messages_among(f"SELECT {_FIRST_IN_CHAT} FROM {_OPEN} GROUP BY agent_id, chat")
         return self._messages_among(f"SELECT {_FIRST_IN_CHAT} FROM {_OPEN} AND agent_id = ? GROUP BY chat", agent_id)
 
-    def at_place(self, agent_id: str, chat: str, place: QueuePosition) -> list[MessageRow]:
+    def at_position(self, agent_id: str, chat: str, place: QueuePosition) -> list[MessageRow]:
         there = f"SELECT seq FROM {_OPEN} AND agent_id = ? AND chat = ? AND place = ?"
         return self._messages_among(there, agent_id, chat, place)
 
@@ -246,7 +246,7 @@ class Queries:
             f"SELECT seq FROM messages WHERE id IN ({ids}) AND +agent_id = ? AND status = 'ok'", agent_id
         )
 
-    def hides_its_cost(self, agent_id: str) -> MessageRow | None:
+    def unpriced_message(self, agent_id: str) -> MessageRow | None:
         """Returns a message of unknown cost, if none has had a known cost since the agent was last changed."""
         last = "SELECT max(seq) FROM messages WHERE agent_id = ? AND ended_at IS NOT NULL AND"
         (priced,) = self._db.execute(f"{last} cost_usd > 0", (agent_id,)).fetchone()
@@ -335,7 +335,7 @@ class Queries:
             f"agent_id = ? AND chat = ? AND seq >= ? AND {_of_kind(kinds)} ORDER BY seq", agent_id, chat, since
         )
 
-    def landmark(self, agent_id: str, chat: str, kind: type[F]) -> F | None:
+    def last_marker(self, agent_id: str, chat: str, kind: type[F]) -> F | None:
         """Returns a chat's last compaction or consolidation."""
         sql = """
             SELECT max(seq) FROM events INDEXED BY chat_landmarks

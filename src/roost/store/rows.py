@@ -185,7 +185,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
         return self.check == "running"
 
     @property
-    def is_with_its_agent(self) -> bool:
+    def awaits_reply(self) -> bool:
         """Whether it is in a turn to which its agent has not replied yet."""
         return not (self.ended_at or self.between_turns or self.check_is_due)
 

@@ -21,7 +21,7 @@ from roost.system.threads import Mailbox, Threads, settle
 
 T = TypeVar("T")
 
-_LARGEST_GROUP = 256
+_MAX_GROUP = 256
 
 
 class _Write(msgspec.Struct):
@@ -98,12 +98,12 @@ class Store:
     def _write_a_group(self) -> bool:
         """Commits the writes that are waiting, as one transaction. Returns False once the store is closing."""
         waiting = [self._writes.get()]
-        while len(waiting) < _LARGEST_GROUP and not self._writes.empty():
+        while len(waiting) < _MAX_GROUP and not self._writes.empty():
             waiting.append(self._writes.get())
         if group := [write for write in waiting if write]:
             self._commit(group)
         for write in group:
-            self._mailbox.post(self._announce, write)
+            self._mailbox.post(self._publish, write)
         return len(group) == len(waiting)
 
     def _commit(self, group: list[_Write]) -> None:
@@ -145,7 +145,7 @@ class Store:
             derive(transaction)
         write.events = transaction.emitted
 
-    def _announce(self, write: _Write) -> None:
+    def _publish(self, write: _Write) -> None:
         settle(write.future, write.result, write.error)
         if not write.error:
             for event in write.events:

@@ -23,10 +23,10 @@ _ADD_USAGE = """
     cost_usd = cost_usd + ?, known_usd = known_usd + ?, estimated_usd = estimated_usd + ?"""
 _UNBLOCK = "blocked = NULL, blocked_on = NULL, blocked_until = NULL, request_id = NULL, cause = NULL"
 _SAVE_CLOCK = f"seconds_used = {SECONDS_USED.format(id='id')}"
-_TAKE_UP = f"""
+_CLAIM = f"""
     status = 'running', place = {QueuePosition.IN_TURN}, claimed = 1, {_UNBLOCK},
     setup = (SELECT setup FROM agents WHERE id = agent_id)"""
-_PUT_DOWN = f"claimed = 0, check_status = nullif(check_status, 'running'), {_UNBLOCK}, {_SAVE_CLOCK}"
+_RELEASE = f"claimed = 0, check_status = nullif(check_status, 'running'), {_UNBLOCK}, {_SAVE_CLOCK}"
 _WITH_A_MAIN = ", ".join(f"'{name}'" for name, kind in KINDS.items() if kind.has_main)
 _HAS_MAIN = f"json_extract(setup, '$.spec.kind') IN ({_WITH_A_MAIN})"
 _FOR_A_PERSON = "parent_id IS NULL AND host_id IS NULL AND NOT is_command"
@@ -170,7 +170,7 @@ class Transaction(Queries):
                 self._set_agent(
                     event, f"removed_at = NULL, name = ?, start_is_due = {_HAS_MAIN} AND exited IS NULL", name
                 )
-                self.blueprints.bring_back(event.agent_id)
+                self.blueprints.mark_added(event.agent_id)
             case e.AgentRead(through, chat):
                 seen = "unread AND agent_id = ? AND unread <= ? AND chat = coalesce(?, chat)"
                 self._run(f"UPDATE messages SET unread = 0 WHERE {seen}", event.agent_id, through, chat)
@@ -233,10 +233,10 @@ class Transaction(Queries):
             case e.MessageQueued():
                 self._insert_message(event, data)
             case e.MessageStarted():
-                self._set_message(event, _TAKE_UP)
+                self._set_message(event, _CLAIM)
                 self._run("UPDATE agents SET warnings = NULL WHERE id = ? AND warnings IS NOT NULL", event.agent_id)
             case e.FollowUpStarted():
-                self._set_message(event, f"{_TAKE_UP}, has_news = 0")
+                self._set_message(event, f"{_CLAIM}, has_news = 0")
             case e.MessageJoined(host):
                 self._set_message(event, "status = 'running', place = ?, host_id = ?", QueuePosition.JOINED, host)
             case e.MessageWarned(warnings):
@@ -248,8 +248,8 @@ class Transaction(Queries):
                 self._set_message(event, "unread = ?", event.seq)
             case e.TurnEnded(waiting_on=waiting_on):
                 place = QueuePosition.AWAITING if waiting_on else QueuePosition.NEXT
-                rest = f"place = ?, suspicion = 0, unread = iif({_FOR_A_PERSON}, ?, unread), {_PUT_DOWN}"
-                self._set_message(event, rest, place, event.seq)
+                changes = f"place = ?, suspicion = 0, unread = iif({_FOR_A_PERSON}, ?, unread), {_RELEASE}"
+                self._set_message(event, changes, place, event.seq)
                 if waiting_on:
                     self._block(event, "external_wait", waiting_on)
             case e.ChildReported():
@@ -318,7 +318,7 @@ class Transaction(Queries):
         unread = f"unread = iif({_FOR_A_PERSON} AND ?, ?, unread)"
         # A retry that is cancelled has fixed nothing.
         failure = "failure = (? OR is_retry AND ?) AND host_id IS NULL AND NOT is_command"
-        end = f"status = ?, ended_at = ?, ended_seq = ?, setup = NULL, {unread}, {failure}, {_PUT_DOWN}"
+        end = f"status = ?, ended_at = ?, ended_seq = ?, setup = NULL, {unread}, {failure}, {_RELEASE}"
         has_failed = status in FAILED_STATUSES or ended.cause == "dependency"
         is_cancelled = status == "cancelled"
         self._set_message(

@@ -70,7 +70,7 @@ from roost.supervisor.turns.cancellations import Cancellations
 from roost.supervisor.turns.drivers import Driver
 from roost.supervisor.turns.model_calls import ModelCalls
 from roost.supervisor.turns.outages import Outages
-from roost.supervisor.turns.runner import Runner
+from roost.supervisor.turns.runner import TurnRunner
 from roost.supervisor.turns.scheduler import Scheduler
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
 from roost.supervisor.turns.slots import Slots
@@ -165,7 +165,7 @@ class Supervisor:
             *WorkspaceSteps(home, store, provisioner, worktrees, due, intake, commands).in_order(),
         ]
         services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, redactor)
-        runner = Runner(services, steps, drivers, intake, commands)
+        runner = TurnRunner(services, steps, drivers, intake, commands)
         self._scheduler = scheduler = Scheduler(home, store, workers, drivers, runner, Slots(source), outages)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
 
@@ -222,9 +222,9 @@ class Supervisor:
             feed.listen(part.on_event)
         keyring.changed.connect(scheduler.wake_held)
         programs.changed.connect(lambda agent_id: scheduler.wake((agent_id, MAIN_CHAT)))
-        runtimes.signals.in_doubt.connect(self._escalation.on_doubt)
+        runtimes.signals.in_doubt.connect(self._escalation.on_worker_unknown)
         self.secrets.offered.connect(self.outbound.configure)
-        self.exit.add_done_callback(lambda _: templates.abandon())
+        self.exit.add_done_callback(lambda _: templates.cancel_installs())
 
     async def start(self) -> None:
         """Picks up the workers and the work that the last supervisor left, and starts running messages."""
@@ -235,7 +235,7 @@ class Supervisor:
         await self._model_calls.start()
         await self._workers.adopt()
         await self._programs.start()
-        save = partial(self._saves.carry_out, cancelled=self._cancellations.carried_out)
+        save = partial(self._saves.carry_out, cancelled=self._cancellations.finished)
         await self._due.start({"save": save, "merge": self.merges.carry_out})
         self._worker_logs.start()
         await self._scheduler.start()

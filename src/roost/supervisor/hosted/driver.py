@@ -86,7 +86,7 @@ class HostedDriver:
             if (message.known_usd, is_priced) != checked and not at_the_end:
                 checked = message.known_usd, is_priced
                 await self._limiter.check(turn.agent_id, turn.resolved, cost_is_known=is_priced)
-            await self._programs.pass_on_decision(program)
+            await self._programs.send_decision(program)
             turn.stop_the_clock(not kind.has_main and bool(program.verdict and program.verdict.state == "blocked"))
             await changed.wait()
         turn.stop_the_clock(False)
@@ -132,14 +132,14 @@ def _parts(db: Queries, message_id: str, outputs: str) -> MessageParts:
     return MessageParts(
         text,
         tuple(attachment.path for attachment in started.attachments),
-        tuple(_made_whole(report, whole.get(report.message)) for report in reports),
+        tuple(_with_whole_reply(report, whole.get(report.message)) for report in reports),
         tuple(dict.fromkeys(task.agent for task in db.open_tasks(message_id))),
         tuple((other.agent, *whole[other.id]) for other in earlier if other.id in whole),
         note,
     )
 
 
-def _made_whole(report: e.ChildReported, result: replies.PassedReply | None) -> e.ChildReported:
+def _with_whole_reply(report: e.ChildReported, result: replies.PassedReply | None) -> e.ChildReported:
     """Puts the whole reply into a child's report, which stores only both ends of a long one."""
     if result:
         return replace(report, **result._asdict())

@@ -86,13 +86,13 @@ def _apply(
     db: Transaction, agent: AgentRow, message_id: str | None, event: e.EventData, home: str, runtime: str
 ) -> None:
     message = db.message(message_id) if message_id else None
-    if message and not (message.agent_id == agent.id and message.is_with_its_agent):
+    if message and not (message.agent_id == agent.id and message.awaits_reply):
         message = None  # cancelled meanwhile, most likely
     match event:
         case e.RequestOpened() if not db.request(event.request) and not agent.stopped:
             endings.expire_requests(db, agent.id)  # a program asks one thing at a time
             tool = _tool_of(event)
-            automatic = event.kind == "approval" and _goes_ahead(tool, agent.resolved.spec, home, runtime)
+            automatic = event.kind == "approval" and _is_auto_approved(tool, agent.resolved.spec, home, runtime)
             pattern = approval.exact_pattern(tool) if tool else None
             db.emit(message or agent, replace(event, pattern=pattern, automatic=automatic))
             if automatic:
@@ -103,7 +103,7 @@ def _apply(
                 if request.id == event.request:
                     endings.close_request(db, request, e.RequestClosed(request.id, outcome))
         case e.MessageEnded() if message:
-            endings.end_turn(db, message.id, _plausible(event))
+            endings.end_turn(db, message.id, _sanitized(event))
         case e.MessageWarned(warnings) if message:
             db.emit(message, e.MessageWarned(tuple(one_line(warning, 500) for warning in warnings[:10])))
         case e.ModelReplied() if message:
@@ -124,7 +124,7 @@ def _apply(
             db.emit(agent, event)
 
 
-def _plausible(ended: e.MessageEnded) -> e.MessageEnded:
+def _sanitized(ended: e.MessageEnded) -> e.MessageEnded:
     """Corrects a reported ending: an outage is a failure, and its end must be a plausible time."""
     if not (outage := ended.outage):
         return ended
@@ -144,7 +144,7 @@ def _tool_of(request: e.RequestOpened) -> Tool | None:
     return None
 
 
-def _goes_ahead(tool: Tool | None, spec: Spec, home: str, runtime: str) -> bool:
+def _is_auto_approved(tool: Tool | None, spec: Spec, home: str, runtime: str) -> bool:
     if spec.isolated and runtime == spec.runtime:  # a program that started before the change is not isolated yet
         return True
     if not (tool and spec.dir):

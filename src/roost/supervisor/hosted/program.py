@@ -40,11 +40,11 @@ from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosted import notes
 from roost.supervisor.hosted.store_calls import StoreCalls
-from roost.supervisor.turns.turn import OUTAGE_RETRY_S
+from roost.supervisor.turns.turn import WRITE_RETRY_S
 
-_ANSWER_S = 20.0
-_BACKLOG = 1000
-_MOST_REPORTS = 64
+_RESPONSE_TIMEOUT_S = 20.0
+_MAX_BACKLOG = 1000
+_MAX_REPORTS = 64
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class HostedProgram:
         store: Store,
         redactor: Redactor,
         prices: Prices,
-        orders: StoreCalls,
+        store_calls: StoreCalls,
         on_change: Callable[[], None],
     ) -> None:
         self.agent_id = agent_id
@@ -77,7 +77,7 @@ class HostedProgram:
         self._store = store
         self._redactor = redactor
         self._prices = prices
-        self._orders = orders
+        self._store_calls = store_calls
         self._on_change = on_change
         self._changed = asyncio.Event()
         self._unconfirmed: dict[type, Open | Deliver | Decide] = {}  # sent again after a lost link
@@ -140,7 +140,7 @@ class HostedProgram:
         """Asks the worker to start the program, and waits until it confirms."""
         self.opened_at, self._resolved = time.monotonic(), None
         self.send(frame)
-        await self.until(lambda: self.status and self.status.opened == frame.id, _ANSWER_S)
+        await self.until(lambda: self.status and self.status.opened == frame.id, _RESPONSE_TIMEOUT_S)
 
     async def learn_project(self) -> None:
         if not self._resolved and (agent := await self._store.read(lambda db: db.agent(self.agent_id))):
@@ -148,7 +148,7 @@ class HostedProgram:
         if self._resolved:
             await self._redactor.learn_project(self._resolved)
 
-    async def first_word(self, timeout: float) -> None:
+    async def wait_for_status(self, timeout: float) -> None:
         await self.until(lambda: self.status, timeout)
 
     async def ask(self, what: Literal["screen", "keys", "report", "finish"], fields: dict[str, Any]) -> dict[str, Any]:
@@ -157,7 +157,7 @@ class HostedProgram:
         self._queries[query.id] = None
         self.handle.send(query)
         try:
-            await self.until(lambda: self._queries[query.id], _ANSWER_S)
+            await self.until(lambda: self._queries[query.id], _RESPONSE_TIMEOUT_S)
         finally:
             response = self._queries.pop(query.id)
         if not response:
@@ -185,9 +185,9 @@ class HostedProgram:
             case Note() | ProgramStatus() | QueryResponse():
                 self._inbox.append(frame)
                 if not self._pump or self._pump.done():
-                    self._pump = asyncio.create_task(self._work_through_inbox())
-                if len(self._inbox) > _BACKLOG:
-                    await asyncio.wait([self._pump], timeout=OUTAGE_RETRY_S)
+                    self._pump = asyncio.create_task(self._drain_inbox())
+                if len(self._inbox) > _MAX_BACKLOG:
+                    await asyncio.wait([self._pump], timeout=WRITE_RETRY_S)
 
     def reconnected(self) -> None:
         for frame in self._unconfirmed.values():
@@ -198,7 +198,7 @@ class HostedProgram:
     async def drained(self) -> None:
         """Waits until the frames that have arrived are committed, unless a locked secret holds them back."""
         if self._pump and not self._held_back:
-            await asyncio.wait([self._pump], timeout=_ANSWER_S)
+            await asyncio.wait([self._pump], timeout=_RESPONSE_TIMEOUT_S)
 
     def close(self) -> None:
         self.gone = True
@@ -210,7 +210,7 @@ class HostedProgram:
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
 
-    async def _work_through_inbox(self) -> None:
+    async def _drain_inbox(self) -> None:
         """Handles frames in order, so that a request is in the log before the state that it explains is seen."""
         ready = 0  # how many frames had arrived before the project's secrets were last read
         while self._inbox:
@@ -224,30 +224,30 @@ class HostedProgram:
                 match self._inbox[0]:
                     case Note() if batch:
                         await self._commit(batch)
-                    case Note() as order:
-                        await self._obey(order)
+                    case Note() as note:
+                        await self._run_store_call(note)
                     case ProgramStatus() as status:
-                        await self._take(status)
+                        await self._update_status(status)
                     case QueryResponse() as response if response.id in self._queries:
                         self._queries[response.id] = response
             except RoostError as error:
                 log.warning("events of %s are waiting: %s", self.agent_id, error)
-                await asyncio.sleep(OUTAGE_RETRY_S)
+                await asyncio.sleep(WRITE_RETRY_S)
                 continue
             del self._inbox[: len(batch) or 1]
             ready -= len(batch) or 1
             self.notify()
 
-    async def _obey(self, order: Note) -> None:
+    async def _run_store_call(self, note: Note) -> None:
         await self._until_unlocked()
         handle = self.handle
-        handle.send(await self._orders.obey(self.agent_id, handle.incarnation, handle.runtime, order))
-        handle.send(Noted(order.number))
+        handle.send(await self._store_calls.execute(self.agent_id, handle.incarnation, handle.runtime, note))
+        handle.send(Noted(note.number))
 
     async def _until_unlocked(self) -> None:
         while self._redactor.locked and await self._store.read(self._has_a_locked_secret):
             self._held_back = True  # its notes could not be masked, and the worker keeps them meanwhile
-            await self.until(lambda: not self._redactor.locked, OUTAGE_RETRY_S)
+            await self.until(lambda: not self._redactor.locked, WRITE_RETRY_S)
         self._held_back = False
 
     async def _commit(self, batch: list[Note]) -> None:
@@ -267,16 +267,16 @@ class HostedProgram:
         agent = db.agent(self.agent_id)
         return bool(agent and self._redactor.locked.keys() & agent.resolved.spec.secrets)
 
-    async def _take(self, status: ProgramStatus) -> None:
+    async def _update_status(self, status: ProgramStatus) -> None:
         """Keeps a new status, and logs the state and the display if they have changed."""
         now = time.monotonic()
         masked = self._redactor.mask
         self.reports = [
             msgspec.structs.replace(r, at=r.at + now - status.now, detail=r.detail and masked(r.detail)[:500])
-            for r in status.reports[:_MOST_REPORTS]
+            for r in status.reports[:_MAX_REPORTS]
         ]
         self.status = status
-        if isinstance(opening := self._unconfirmed.get(Open), Open) and opening.id == status.opened:
+        if isinstance(open_frame := self._unconfirmed.get(Open), Open) and open_frame.id == status.opened:
             del self._unconfirmed[Open]
         self._on_change()
         reports = Reports(self.reports)
@@ -285,10 +285,10 @@ class HostedProgram:
             state = e.StateChanged(verdict.state, verdict.reason, verdict.source, verdict.detail, status.request)
         # One dialog may follow another, and each must be logged unless a request stands for it.
         is_bare_dialog = state.reason in NEEDS_A_PERSON and not state.request
-        gist = state.state, state.reason, state.detail if is_bare_dialog else None
-        if self._logged_state != gist:
+        summary = state.state, state.reason, state.detail if is_bare_dialog else None
+        if self._logged_state != summary:
             await self._log(state)
-            self._logged_state = gist
+            self._logged_state = summary
         if self._logged_display != (display := reports.display(now)):
             await self._log(e.DisplayChanged(display))
             self._logged_display = display

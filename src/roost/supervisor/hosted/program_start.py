@@ -28,11 +28,11 @@ _FIXED_AT_ITS_START = (
 )
 
 
-class NoKey(BlockedError):
+class MissingKeyError(BlockedError):
     """A key that the program was granted is not in the keyring."""
 
 
-async def opening_for(
+async def build_open_frame(
     agent: AgentRow, home: Home, keyring: Keyring, provisioner: Provisioner, profiles: dict[str, Profile]
 ) -> Open:
     resolved = agent.resolved
@@ -40,7 +40,9 @@ async def opening_for(
     assert spec.dir
     secrets = {grant.variable: keyring.secret_for(grant) or "" for grant in resolved.grants}
     if missing := " and ".join(variable for variable, secret in secrets.items() if not secret):
-        raise NoKey(f"no key; export {missing} as when the agent was created, then run `roost up`", "authentication")
+        raise MissingKeyError(
+            f"no key; export {missing} as when the agent was created, then run `roost up`", "authentication"
+        )
     with contextlib.suppress(RoostError):  # the worker reports a directory that is not there
         await asyncio.to_thread(ensure_directory, home, agent.id, spec)
     if is_a_class := spec.kind_traits.program == "class":
@@ -67,8 +69,8 @@ async def opening_for(
 
 def fingerprint(resolved: ResolvedSpec) -> str:
     """Returns a checksum of the settings that a program is given only at its start."""
-    told = resolved.environ, [getattr(resolved.spec, name) for name in _FIXED_AT_ITS_START]
-    return str(zlib.crc32(msgspec.json.encode(told)))
+    settings = resolved.environ, [getattr(resolved.spec, name) for name in _FIXED_AT_ITS_START]
+    return str(zlib.crc32(msgspec.json.encode(settings)))
 
 
 def _located_class(resolved: ResolvedSpec) -> ClassName:

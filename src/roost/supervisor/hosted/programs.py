@@ -20,12 +20,12 @@ from roost.link.hosting import Decide
 from roost.providers.prices import Prices
 from roost.runtimes.handle import DIED, Handle
 from roost.runtimes.runtime import Progress
-from roost.store.database import Locked
+from roost.store.database import DatabaseLocked
 from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosted.program import HostedProgram
-from roost.supervisor.hosted.program_start import NoKey, fingerprint, opening_for
+from roost.supervisor.hosted.program_start import MissingKeyError, build_open_frame, fingerprint
 from roost.supervisor.hosted.store_calls import StoreCalls
 from roost.supervisor.log import endings
 from roost.supervisor.log.feed import STALLED, Feed
@@ -35,13 +35,13 @@ from roost.supervisor.workers.provisioner import Provisioner
 from roost.system.background import Background
 
 _STARTING_S = 15.0  # how long a program that is starting may keep a slot
-_FIRST_WORD_S = 2.0
-_SPENT = "its code had ended"
+_FIRST_STATUS_S = 2.0
+_CODE_ENDED = "its code had ended"
 
 log = logging.getLogger(__name__)
 
 
-class _Stopped(RoostError):
+class _StoppedError(RoostError):
     """The agent has been stopped or removed, so its program must not start."""
 
 
@@ -58,7 +58,7 @@ class Programs:
         keyring: Keyring,
         workers: Workers,
         provisioner: Provisioner,
-        orders: StoreCalls,
+        store_calls: StoreCalls,
     ) -> None:
         self.changed: Signal[str] = Signal()  # an agent's first message may be able to move now
         self._home = home
@@ -69,13 +69,13 @@ class Programs:
         self._keyring = keyring
         self._workers = workers
         self._provisioner = provisioner
-        self._orders = orders
+        self._store_calls = store_calls
         self._programs: dict[str, HostedProgram] = {}
         self._keyless: dict[str, str] = {}  # why each of these agents' programs lacks a key
         self._starting: dict[str, str] = {}  # what a slow start is doing
         self._failures: dict[str, tuple[str, RoostError]] = {}  # by agent: a message whose start failed, and why
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._chores = Background()
+        self._background = Background()
         workers.connected.connect(self._worker_connected)
         workers.found_dead.connect(self._worker_lost)
         keyring.changed.connect(self._on_key)
@@ -85,12 +85,12 @@ class Programs:
         asking = await self._store.read(lambda db: [db.agent_named(request.agent) for request in db.open_requests()])
         for agent in asking:
             if agent and agent.kind_traits.runs_in_worker:
-                self._chores.start(self._bury_unless_alive(agent.id))
+                self._background.start(self._record_exit_if_gone(agent.id))
         for program in list(self._programs.values()):
-            await program.first_word(_FIRST_WORD_S)
+            await program.wait_for_status(_FIRST_STATUS_S)
 
     async def close(self) -> None:
-        await self._chores.finish()
+        await self._background.finish()
         for program in self._programs.values():
             program.close()
 
@@ -123,9 +123,9 @@ class Programs:
             return spec.kind_traits.program != "class"
         profiles, program = self._source.profiles, spec.program or ""
         # Until it has started, go by the end of a line such as `cd web && claude`. The worker looks again.
-        in_front = self.foreground_of(agent_id) or last_program(program)
+        foreground = self.foreground_of(agent_id) or last_program(program)
         with contextlib.suppress(RoostError):  # its profile may have changed, and its start says so
-            name = command_for(program, spec.kind, profiles)[1] or profile_of(in_front, profiles)
+            name = command_for(program, spec.kind, profiles)[1] or profile_of(foreground, profiles)
             return name is not None and profiles[name].reads_prose
         return False
 
@@ -146,20 +146,20 @@ class Programs:
         return self._programs.get(agent_id)
 
     async def open(
-        self, agent_id: str, message_id: str | None = None, heard: Progress = lambda _: None
+        self, agent_id: str, message_id: str | None = None, on_progress: Progress = lambda _: None
     ) -> HostedProgram:
         """Returns the agent's program, and starts it if it is not running, but only once for each message."""
 
         def progress(doing: str) -> None:
             if doing != self._starting.get(agent_id, ""):
                 self._starting[agent_id] = doing
-                heard(doing)
+                on_progress(doing)
 
         async with self._locks.setdefault(agent_id, asyncio.Lock()):
             agent = await self._unless_stopped(agent_id)
             program = await self.find(agent_id)
             if program and program.handle.hosting:
-                await program.first_word(_STARTING_S)
+                await program.wait_for_status(_STARTING_S)
             if program and (status := program.status):
                 is_ready_for_message = message_id and not status.not_ready_reason
                 if status.running and is_ready_for_message and status.fingerprint != fingerprint(agent.resolved):
@@ -168,9 +168,9 @@ class Programs:
                 elif status.running or (message_id and program.opened_for == message_id):
                     return program
                 elif program.has_main:
-                    await self._workers.stop(agent_id, _SPENT)
+                    await self._workers.stop(agent_id, _CODE_ENDED)
                     await self.find(agent_id)
-            frame = await opening_for(agent, self._home, self._keyring, self._provisioner, self._source.profiles)
+            frame = await build_open_frame(agent, self._home, self._keyring, self._provisioner, self._source.profiles)
             worker_config = await self._provisioner.plan(agent_id, agent.resolved)
             try:
                 handle = await self._provisioner.worker(agent_id, agent.resolved, worker_config, message_id, progress)
@@ -178,12 +178,12 @@ class Programs:
                 self._starting.pop(agent_id, None)
             try:
                 await self._unless_stopped(agent_id)
-            except _Stopped:  # stopped meanwhile, by someone who may have found no worker to end
+            except _StoppedError:  # stopped meanwhile, by someone who may have found no worker to end
                 await self._workers.stop(agent_id, "its agent was stopped")
                 raise
             if (program := self._programs.get(agent_id)) and program.handle is not handle:
                 program = await self.find(agent_id)  # waits until the previous worker's end is recorded
-            program = program or self._host(agent_id, handle)
+            program = program or self._attach(agent_id, handle)
             program.opened_for = message_id
             await program.open(frame)
             return program
@@ -208,7 +208,7 @@ class Programs:
 
         try:
             program = await self.open(agent_id)
-        except _Stopped:
+        except _StoppedError:
             return
         except RoostError as error:  # the agent exists all the same, and a message would say what is wrong
             problem = f"it could not be started: {error}"
@@ -227,14 +227,14 @@ class Programs:
             program = await self.open(
                 head.agent_id, head.id, lambda doing: self._feed.stream(head, STALLED, error=doing or None)
             )
-        except _Stopped:
+        except _StoppedError:
             return False
-        except NoKey as error:
+        except MissingKeyError as error:
             self._keyless[head.agent_id] = error.message
             self._feed.stream(head, STALLED, error=error.message, reason="authentication")
             return False
         except RoostError as error:
-            if error.code == "disk_full" or isinstance(error, Locked):
+            if error.code == "disk_full" or isinstance(error, DatabaseLocked):
                 raise
             self._failures[head.agent_id] = head.id, error
             return True
@@ -254,7 +254,7 @@ class Programs:
         failed, why = self._failures.pop(agent_id, (None, None))
         return why if failed == message_id else None
 
-    async def pass_on_decision(self, program: HostedProgram) -> None:
+    async def send_decision(self, program: HostedProgram) -> None:
         """Sends the program the answer to its request, if a person has given one."""
         if request_id := program.status and program.status.request:
             request = await self._store.read(lambda db: db.request(request_id))
@@ -267,13 +267,13 @@ class Programs:
             return
         if event.type in (e.MessageEnded.type, e.TurnEnded.type) and program.opened_for == event.message_id:
             program.opened_for = None
-            self._retire_if_spent(program)
+            self._stop_if_exited(program)
         if event.type == e.MessageQueued.type and program.status and program.status.stuck:
-            self._chores.start(self._tell_if_held_up(event.agent_id))
+            self._background.start(self._notify_if_stuck(event.agent_id))
         if event.type == e.RequestClosed.type and isinstance(closed := event.payload, e.RequestClosed):
             program.decided = closed.request
             if not event.message_id:  # a message's driver does this, once the turn has a slot again
-                self._chores.start(self.pass_on_decision(program))
+                self._background.start(self.send_decision(program))
         program.notify()
 
     def _on_key(self) -> None:
@@ -283,53 +283,53 @@ class Programs:
 
     def _worker_connected(self, agent_id: str, handle: Handle) -> None:
         if handle.hosting:
-            self._host(agent_id, handle)
+            self._attach(agent_id, handle)
 
     def _worker_lost(self, agent_id: str) -> None:
-        self._chores.start(self._bury(agent_id, "its worker died", mishap=True))
+        self._background.start(self._record_exit(agent_id, "its worker died", mishap=True))
 
     async def _unless_stopped(self, agent_id: str) -> AgentRow:
         agent = await self._store.read(lambda db: db.agent(agent_id))
         if not agent or agent.halted:
-            raise _Stopped("conflict", "the agent is stopped; `roost start` starts it")
+            raise _StoppedError("conflict", "the agent is stopped; `roost start` starts it")
         return agent
 
-    def _retire_if_spent(self, program: HostedProgram) -> None:
+    def _stop_if_exited(self, program: HostedProgram) -> None:
         """Stops the worker of a Python agent that has exited, since it may have left threads running there."""
 
-        def is_spent() -> bool:
+        def should_stop() -> bool:
             has_exited = program.has_main and program.status and not program.status.running
             return bool(has_exited and not program.opened_for and self._programs.get(program.agent_id) is program)
 
-        async def retire() -> None:
+        async def stop_worker() -> None:
             async with self._locks.setdefault(program.agent_id, asyncio.Lock()):
-                if is_spent():
+                if should_stop():
                     with contextlib.suppress(BlockedError):  # its state says so
-                        await self._workers.stop(program.agent_id, _SPENT)
+                        await self._workers.stop(program.agent_id, _CODE_ENDED)
 
-        if is_spent():
-            self._chores.start(retire())
+        if should_stop():
+            self._background.start(stop_worker())
 
-    def _host(self, agent_id: str, handle: Handle) -> HostedProgram:
+    def _attach(self, agent_id: str, handle: Handle) -> HostedProgram:
         def changed() -> None:
             status = program.status
             assert status
             if status.may_sleep:
                 self._workers.sleep_later(agent_id)
-            self._retire_if_spent(program)
+            self._stop_if_exited(program)
             if status.request and not handle.jobs:
-                self._chores.start(self.pass_on_decision(program))
+                self._background.start(self.send_decision(program))
             if status.stuck:
-                self._chores.start(self._tell_if_held_up(agent_id))
+                self._background.start(self._notify_if_stuck(agent_id))
             self.changed.emit(agent_id)
 
         program = self._programs[agent_id] = handle.receiver = HostedProgram(
-            agent_id, handle, self._home, self._store, self._keyring.redactor, self._prices, self._orders, changed
+            agent_id, handle, self._home, self._store, self._keyring.redactor, self._prices, self._store_calls, changed
         )
-        handle.when_gone(lambda cause: self._chores.start(self._see_off(program, cause)))
+        handle.when_gone(lambda cause: self._background.start(self._on_worker_gone(program, cause)))
         return program
 
-    async def _tell_if_held_up(self, agent_id: str) -> None:
+    async def _notify_if_stuck(self, agent_id: str) -> None:
         """Notifies those who wait for a message that a stuck program holds up.
 
         The program's state does not say that it needs a person; only a waiting message makes it so.
@@ -340,25 +340,25 @@ class Programs:
             if status and status.stuck and hold and hold.waiting_on == status.not_ready_reason:
                 self._feed.stream(head, STALLED, error=hold.waiting_on, reason=hold.reason)
 
-    async def _see_off(self, program: HostedProgram, cause: str) -> None:
+    async def _on_worker_gone(self, program: HostedProgram, cause: str) -> None:
         """Commits the program's last notes and its exit, then forgets it."""
         await program.drained()
         ran = program.status is None or program.status.running
         asleep = cause == IDLE or (cause == DOWN and program.has_main and program.may_sleep)
         exited = f"its worker ended: {cause}" if ran and not asleep else None
-        await self._bury(program.agent_id, exited, mishap=cause in (DIED, program.handle.mishap))
+        await self._record_exit(program.agent_id, exited, mishap=cause in (DIED, program.handle.mishap))
         del self._programs[program.agent_id]
         program.close()
         self.changed.emit(program.agent_id)
 
-    async def _bury_unless_alive(self, agent_id: str) -> None:
+    async def _record_exit_if_gone(self, agent_id: str) -> None:
         if not await self.find(agent_id):
-            await self._bury(agent_id, None)
+            await self._record_exit(agent_id, None)
 
-    async def _bury(self, agent_id: str, exited: str | None, *, mishap: bool = False) -> None:
+    async def _record_exit(self, agent_id: str, exited: str | None, *, mishap: bool = False) -> None:
         """Expires the agent's requests, and logs `exited`, if given, as how its program ended."""
 
-        def bury(db: Transaction) -> None:
+        def record(db: Transaction) -> None:
             if (agent := db.agent(agent_id)) and agent.kind_traits.runs_in_worker and not agent.removed_at:
                 endings.expire_requests(db, agent_id)
                 if exited and not agent.exited:
@@ -366,6 +366,6 @@ class Programs:
                     db.emit(agent, e.StateChanged("exited", None, "integration:roost", exited))
 
         try:
-            await self._store.write(bury)
+            await self._store.write(record)
         except RoostError as error:
             log.warning("the end of the program of %s is not in the log: %s", agent_id, error)

@@ -11,13 +11,13 @@ from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosted.programs import Programs
-from roost.supervisor.turns.turn import OUTAGE_RETRY_S
+from roost.supervisor.turns.turn import WRITE_RETRY_S
 from roost.supervisor.workers.pool import DOWN
 from roost.system.background import Background
 
 _HEALTHY_S = 60.0  # a program that has lived this long starts the count afresh
 _BLOCKED_RETRY_S = 10.0
-_LIFE = (e.ProgramStarted, e.ProgramExited, e.ProgramRestarting)
+_LIFECYCLE_EVENTS = (e.ProgramStarted, e.ProgramExited, e.ProgramRestarting)
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Restarts:
         self._store = store
         self._programs = programs
         self._background = Background()
-        self._put_off: set[str] = set()  # agents whose restart waits until their messages have ended
+        self._deferred: set[str] = set()  # agents whose restart waits until their messages have ended
         self._closed = False
 
     async def start(self) -> None:
@@ -46,15 +46,15 @@ class Restarts:
         await self._background.cancel()
 
     def on_event(self, event: EventRow) -> None:
-        put_off = event.type == e.MessageEnded.type and event.agent_id in self._put_off
-        if (put_off or event.type == e.ProgramExited.type) and not self._closed:
+        deferred = event.type == e.MessageEnded.type and event.agent_id in self._deferred
+        if (deferred or event.type == e.ProgramExited.type) and not self._closed:
             self._background.start(self._restart(event.agent_id))
 
     async def _restart(self, agent_id: str) -> None:
-        self._put_off.add(agent_id)
-        delay, has_message = await self._commit_plan(agent_id)
+        self._deferred.add(agent_id)
+        delay, has_message = await self._commit_restart(agent_id)
         if not has_message:
-            self._put_off.discard(agent_id)
+            self._deferred.discard(agent_id)
         if delay is None:
             return
         await asyncio.sleep(delay)
@@ -69,20 +69,20 @@ class Restarts:
                     return  # its next message says what is wrong
                 await asyncio.sleep(_BLOCKED_RETRY_S)
 
-    async def _commit_plan(self, agent_id: str) -> tuple[float | None, bool]:
+    async def _commit_restart(self, agent_id: str) -> tuple[float | None, bool]:
         """Commits the restart, and returns its delay and whether the agent has a message.
 
         It keeps trying while the disk is full, since no later event would ask again.
         """
-        told = None
+        last_error = None
         while True:
             try:
-                return await self._store.write(lambda db: (_plan(db, agent_id), bool(db.heads(agent_id))))
+                return await self._store.write(lambda db: (_log_restart(db, agent_id), bool(db.heads(agent_id))))
             except RoostError as error:
-                if told != error.message:
-                    told = error.message
-                    log.warning("the restart of %s has to wait: %s", agent_id, told)
-            await asyncio.sleep(OUTAGE_RETRY_S)
+                if last_error != error.message:
+                    last_error = error.message
+                    log.warning("the restart of %s has to wait: %s", agent_id, last_error)
+            await asyncio.sleep(WRITE_RETRY_S)
 
 
 def will_restart(agent: AgentRow) -> bool:
@@ -103,7 +103,7 @@ def _was_only_paused(agent: AgentRow) -> bool:
     return agent.kind_traits.has_main and (agent.exited or "").endswith(DOWN)
 
 
-def _plan(db: Transaction, agent_id: str) -> float | None:
+def _log_restart(db: Transaction, agent_id: str) -> float | None:
     """Logs the next restart and returns its delay, or None for no restart.
 
     An open message starts the program itself.
@@ -113,7 +113,7 @@ def _plan(db: Transaction, agent_id: str) -> float | None:
     if _was_only_paused(agent):
         return 0.0
     spec = agent.resolved.spec
-    ended, began = islice(chain(db.events_backwards(agent_id, None, _LIFE), repeat(None)), 2)
+    ended, began = islice(chain(db.events_backwards(agent_id, None, _LIFECYCLE_EVENTS), repeat(None)), 2)
     if ended and ended.type == e.ProgramRestarting.type:  # planned already, by a supervisor that is gone
         return None if agent.restarts > spec.max_restarts else 0.0
     healthy = ended and began and began.type == e.ProgramStarted.type and ended.time - began.time >= _HEALTHY_S

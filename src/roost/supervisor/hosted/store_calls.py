@@ -27,29 +27,29 @@ class StoreCalls:
         self._store = store
         self._store_tools = store_tools
 
-    async def obey(self, agent_id: str, incarnation: str, runtime: str, note: Note) -> StoreToolResult:
+    async def execute(self, agent_id: str, incarnation: str, runtime: str, note: Note) -> StoreToolResult:
         """Runs the call in a note, and returns its result. Raises RoostError only if it is worth trying again."""
         try:
-            order = msgspec.json.decode(note.data, type=StoreToolCall)
+            request = msgspec.json.decode(note.data, type=StoreToolCall)
         except (ValueError, RecursionError, msgspec.DecodeError):
             return StoreToolResult("", False, "")
         try:
-            tool = msgspec.convert(order.arguments, _TOOLS[order.tool])
+            tool = msgspec.convert(request.arguments, _TOOLS[request.tool])
         except (KeyError, msgspec.ValidationError) as error:
-            return StoreToolResult(order.call, False, f"{order.tool[:40]}: {error}")
+            return StoreToolResult(request.call, False, f"{request.tool[:40]}: {error}")
         if isinstance(tool, Roster):  # it may be asked often, and changes nothing
             roster = await children.roster(self._store, agent_id, self._home.outputs(agent_id))
-            return StoreToolResult(order.call, True, roster)
+            return StoreToolResult(request.call, True, roster)
 
         def commit(db: Transaction, ok: bool, effect: Effect) -> StoreToolResult:
             if note.number <= db.last_note(agent_id, incarnation):
-                return _earlier(db, agent_id, order.call)
+                return _earlier_result(db, agent_id, request.call)
             about = _parent(db, agent_id, note.message, runtime).subject if ok else db.agent(agent_id)
             output = effect(db)
             if about:
-                db.emit(about, e.ToolFinished(order.call, tool.name, self._store_tools.mask(hint(tool)), ok, output))
+                db.emit(about, e.ToolFinished(request.call, tool.name, self._store_tools.mask(hint(tool)), ok, output))
             db.mark_noted(agent_id, incarnation, note.number)
-            return StoreToolResult(order.call, ok, output)
+            return StoreToolResult(request.call, ok, output)
 
         try:
             parent = await self._store.read(lambda db: _parent(db, agent_id, note.message, runtime))
@@ -69,13 +69,13 @@ def _parent(db: Queries, agent_id: str, message_id: str | None, runtime: str) ->
     is_in_turn = message and message.agent_id == agent_id and not (message.ended_at or message.between_turns)
     if message_id and not is_in_turn:
         raise RoostError("conflict", "the message that this was for has ended")
-    parent = Parent.at_work_on(message) if message else Parent(agent_id, agent.name, agent.resolved)
+    parent = Parent.of_message(message) if message else Parent(agent_id, agent.name, agent.resolved)
     if parent.resolved.spec.runtime != runtime:  # or a child would get the rights that it is only about to have
         raise RoostError("conflict", "the agent's runtime has been changed; stop it and start it first")
     return parent
 
 
-def _earlier(db: Queries, agent_id: str, call: str) -> StoreToolResult:
+def _earlier_result(db: Queries, agent_id: str, call: str) -> StoreToolResult:
     """Returns the logged result of a call that the last supervisor ran, but died before answering."""
     for event in db.events_backwards(agent_id, None, [e.ToolFinished]):
         if isinstance(done := event.payload, e.ToolFinished) and done.call == call:

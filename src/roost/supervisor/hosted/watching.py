@@ -22,7 +22,7 @@ _FRAME_S = 1 / 25
 _BYTES_A_SECOND = 2 * limits.MIB  # so that huge screens come less often
 _AFTER_ESCAPE_S = 0.05  # or the next key would be taken for one pressed with Alt
 _RGB = re.compile("#[0-9a-f]{6}")
-_SENSELESS = (
+_MALFORMED = (
     f"the agent's worker sent a screen that is malformed, or over the limit of {limits.in_units(limits.SCREEN_BYTES)}; "
     "`roost stop` and `start` replace it"
 )
@@ -32,7 +32,7 @@ async def styled_screen(program: HostedProgram, *, scrollback: bool = False) -> 
     """Asks the worker for its screen in colour, and returns it checked and masked."""
     drawn = (await program.ask("screen", {"scrollback": scrollback, "styled": True})).get("styled")
     if not isinstance(drawn, bytes):
-        raise RoostError("unavailable", _SENSELESS)
+        raise RoostError("unavailable", _MALFORMED)
     return await asyncio.to_thread(covered_screen, _checked(drawn), program.secrets)
 
 
@@ -48,7 +48,7 @@ class ScreenWatcher:
         self._why_none = why_none
         self._id = new_id("v")
         self._size: View | None = None
-        self._understood = asyncio.Event()  # input waits for this, or it would be dropped
+        self._is_attached = asyncio.Event()  # input waits for this, or it would be dropped
         self._drawn: bytes | None = None
         self._arrived = False
 
@@ -90,7 +90,7 @@ class ScreenWatcher:
         await self._send(self._size)
 
     async def _send(self, frame: Entered | View) -> None:
-        await self._understood.wait()
+        await self._is_attached.wait()
         if self._program and self._id in self._program.viewers:
             self._program.handle.send(frame)
 
@@ -103,7 +103,7 @@ class ScreenWatcher:
             program.notify()
 
         program.viewers[self._id] = take
-        self._understood.set()
+        self._is_attached.set()
         try:
             yield
         finally:
@@ -124,11 +124,11 @@ def _has_exited(program: HostedProgram) -> bool:
 def _checked(drawn: bytes) -> Screen:
     # Counted before anything is built. A run begins so, and inside a string the quotes would be escaped.
     if len(drawn) > limits.SCREEN_BYTES or drawn.count(b'{"text"') > limits.SCREEN_RUNS + 1:
-        raise RoostError("unavailable", _SENSELESS)
+        raise RoostError("unavailable", _MALFORMED)
     try:
         screen = msgspec.json.decode(drawn, type=Screen)
     except (ValueError, RecursionError, msgspec.DecodeError):
-        raise RoostError("unavailable", _SENSELESS) from None
+        raise RoostError("unavailable", _MALFORMED) from None
     lines, (column, row) = screen.lines or [], screen.cursor
     if not (
         0 <= column < screen.columns <= limits.TERMINAL_CELLS
@@ -137,15 +137,15 @@ def _checked(drawn: bytes) -> Screen:
         and sum(map(len, lines)) <= limits.SCREEN_RUNS
         and all(sum(run.cells or len(run.text) for run in line) <= screen.columns for line in lines)
     ):
-        raise RoostError("unavailable", _SENSELESS)
-    lines = [[_harmless(run) for run in line] for line in lines]
+        raise RoostError("unavailable", _MALFORMED)
+    lines = [[_sanitized(run) for run in line] for line in lines]
     text = "\n".join("".join(run.text for run in line).rstrip() for line in lines).rstrip()
     return replace(screen, text=text, title=inert(screen.title), lines=lines)
 
 
-def _harmless(run: Run) -> Run:
+def _sanitized(run: Run) -> Run:
     if any(isinstance(colour, str) and not _RGB.fullmatch(colour) for colour in (run.fg, run.bg)):
-        raise RoostError("unavailable", _SENSELESS)
+        raise RoostError("unavailable", _MALFORMED)
     if run.text.isprintable():
         return run
     text, cells = inert(run.text), run.cells or len(run.text)

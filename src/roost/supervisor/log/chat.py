@@ -34,8 +34,8 @@ class StoredChat:
 
     async def recent(self, kinds: Collection[type[EventData]]) -> list[Logged]:
         def read(db: Queries) -> list[Logged]:
-            compacted = db.landmark(self.agent_id, self.name, ChatCompacted)
-            consolidated = db.landmark(self.agent_id, self.name, MemoryConsolidated)
+            compacted = db.last_marker(self.agent_id, self.name, ChatCompacted)
+            consolidated = db.last_marker(self.agent_id, self.name, MemoryConsolidated)
             events = db.history(self.agent_id, self.name, kinds, compacted.since if compacted else 0)
             logged = [event.logged for event in events]
             return [Logged(0, 0, consolidated), *logged] if consolidated else logged
@@ -56,7 +56,7 @@ class StoredChat:
         return await self._read(read)
 
     async def consolidated(self) -> MemoryConsolidated | None:
-        return await self._read(lambda db: db.landmark(self.agent_id, self.name, MemoryConsolidated))
+        return await self._read(lambda db: db.last_marker(self.agent_id, self.name, MemoryConsolidated))
 
     async def record(self, event: EventData) -> None:
         def record(db: Transaction) -> None:

@@ -20,9 +20,9 @@ from roost.store.transaction import Transaction
 from roost.supervisor.log import dependencies, endings, follow_ups, lookup, prose
 from roost.system.time_zone import stamp
 
-ALONE = 2  # the suspicion from which a turn is retried alone
-_CRASHES_ALONE = 3
-_GUILTY = ALONE + _CRASHES_ALONE
+QUARANTINE_AT = 2  # the suspicion from which a turn is retried alone
+_MAX_CRASHES_ALONE = 3
+_FAIL_AT = QUARANTINE_AT + _MAX_CRASHES_ALONE
 _WAITS = (e.ToolStarted, e.CommandStarted)
 _STEPS = (e.ToolFinished, e.CommandFinished, e.ModelReplied)
 
@@ -38,7 +38,7 @@ def suspicion_of(db: Queries, message: MessageRow, *, ours: bool, only_suspect: 
     last = next(db.events_backwards(message.agent_id, message.chat, (*_WAITS, *_STEPS)), None)
     if last and last.message_id == message.id and isinstance(last.payload, _WAITS):
         return 0  # it was only waiting for its worker, and a long command may see many restarts
-    return max(message.suspicion + 1, ALONE if only_suspect else 1)
+    return max(message.suspicion + 1, QUARANTINE_AT if only_suspect else 1)
 
 
 def claim(
@@ -54,8 +54,8 @@ def claim(
     message = db.message(message_id)
     if not message or message.ended_at or message.agent_stopped or message.place >= QueuePosition.AWAITING:
         return None
-    if suspicion >= _GUILTY:
-        error = f"the supervisor crashed {_CRASHES_ALONE} times in a row while it retried this turn alone"
+    if suspicion >= _FAIL_AT:
+        error = f"the supervisor crashed {_MAX_CRASHES_ALONE} times in a row while it retried this turn alone"
         endings.end(db, message, e.MessageEnded("failed", error=error))
         return None
     spec = lookup.agent(db, message.agent).resolved.spec if message.kind_traits.runs_in_worker else None
@@ -67,7 +67,7 @@ def claim(
             endings.end(db, message, e.MessageEnded("failed", error=f"not delivered: {prose.WHY}"))
             return None
         db.emit(message, e.MessageStarted(queued.text, command=queued.command))
-        if warnings := prose.withheld(queued):
+        if warnings := prose.withheld_warnings(queued):
             db.emit(message, e.MessageWarned(warnings))
     elif message.status == "queued":
         db.emit(message, _start(db, message, home.outputs(message.agent_id), is_for_prose))
@@ -101,7 +101,7 @@ def take_steering(db: Transaction, host: MessageRow) -> list[Logged]:
 
 
 def waiting_to_steer(db: Queries, host: MessageRow) -> list[MessageRow]:
-    next_up = db.at_place(host.agent_id, host.chat, QueuePosition.NEXT)
+    next_up = db.at_position(host.agent_id, host.chat, QueuePosition.NEXT)
     return [message for message in next_up if message.status == "queued"]
 
 

@@ -28,7 +28,7 @@ class DueWork:
         self._store = store
         self._handlers: Mapping[str, Handler] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}  # by agent
-        self._again: set[str] = set()
+        self._woken: set[str] = set()
         self._background = Background()
 
     async def start(self, handlers: Mapping[str, Handler]) -> None:
@@ -44,7 +44,7 @@ class DueWork:
         if event.type in _CAUSES:
             self._wake(event.agent_id)
 
-    def has_some(self, agent_id: str) -> bool:
+    def is_pending(self, agent_id: str) -> bool:
         return agent_id in self._tasks
 
     async def finished(self, agent_ids: Iterable[str], timeout: float | None = None) -> None:
@@ -53,26 +53,26 @@ class DueWork:
             await asyncio.wait(tasks, timeout=timeout)
 
     def _wake(self, agent_id: str) -> None:
-        self._again.add(agent_id)
+        self._woken.add(agent_id)
         if self._handlers and agent_id not in self._tasks:
-            self._tasks[agent_id] = self._background.start(self._work_through(agent_id))
+            self._tasks[agent_id] = self._background.start(self._run_all(agent_id))
 
-    async def _work_through(self, agent_id: str) -> None:
+    async def _run_all(self, agent_id: str) -> None:
         try:
-            while agent_id in self._again:
-                self._again.remove(agent_id)
+            while agent_id in self._woken:
+                self._woken.remove(agent_id)
                 try:
                     for due in await self._store.read(lambda db: WorkRows(db).due(agent_id)):
-                        await self._carry_out(due)
+                        await self._run_one(due)
                 except RoostError as error:  # the store cannot be written
                     if error.code == "damaged_database":
                         raise
-                    self._again.add(agent_id)
+                    self._woken.add(agent_id)
                     await asyncio.sleep(_RETRY_S)
         finally:
             del self._tasks[agent_id]
 
-    async def _carry_out(self, due: Due) -> None:
+    async def _run_one(self, due: Due) -> None:
         def finish(db: Transaction) -> None:
             WorkRows(db).finish(due)
             if record:

@@ -17,9 +17,9 @@ from roost.store.work import WorkRows
 from roost.supervisor.log import dependencies, lookup, schedule_runs, waits
 
 _Cause = Literal["dependency"] | None
-_Doomed = list[tuple[str, str, _Cause]]  # the id, reason and cause of each message to cancel
+_ToCancel = list[tuple[str, str, _Cause]]  # the id, reason and cause of each message to cancel
 
-_MOST_RESUMPTIONS = 10  # of one message, since its own commands may be what kills its worker
+_MAX_RESUMPTIONS = 10  # of one message, since its own commands may be what kills its worker
 _CUT_CALL_FACTOR = 2  # a program's call that was cut off counts as this many times its costliest call so far
 
 
@@ -37,7 +37,7 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from
         db.emit(message, waits.blocked_by(message, ended.outage, ended.error))
         return
     expire_requests(db, message.agent_id, message.id)
-    _note_unreported(db, message, was_cut_off=was_cut_off)
+    _log_unreported_usage(db, message, was_cut_off=was_cut_off)
     if ended.reply is None:
         earlier = (turn.reply for turn in db.data_backwards(message, [e.TurnEnded]) if isinstance(turn, e.TurnEnded))
         ended = replace(ended, reply=next(earlier, None))
@@ -140,7 +140,7 @@ def _can_resume(db: Queries, message: MessageRow) -> bool:
     agent = db.agent(message.agent_id)
     turns = db.data_backwards(message, [e.TurnEnded])
     earlier = sum(isinstance(turn, e.TurnEnded) and turn.status == "interrupted" for turn in turns)
-    return bool(agent and agent.session) and earlier < _MOST_RESUMPTIONS
+    return bool(agent and agent.session) and earlier < _MAX_RESUMPTIONS
 
 
 def _resume(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> None:
@@ -157,22 +157,22 @@ def _leave_open(db: Transaction, message: MessageRow, ended: e.MessageEnded, wai
     db.emit(message, e.TurnEnded(ended.status, ended.reply, ended.error, waiting_on))
 
 
-def _cancel_all(db: Transaction, doomed: _Doomed) -> None:
+def _cancel_all(db: Transaction, to_cancel: _ToCancel) -> None:
     """Cancels messages and all that depend on them. It does not recurse, since a chain may be thousands long."""
-    while doomed:
-        doomed += _cancel(db, *doomed.pop(), None)
+    while to_cancel:
+        to_cancel += _cancel(db, *to_cancel.pop(), None)
 
 
-def _cancel(db: Transaction, message_id: str, why: str, cause: _Cause, by: str | None) -> _Doomed:
+def _cancel(db: Transaction, message_id: str, why: str, cause: _Cause, by: str | None) -> _ToCancel:
     if (message := lookup.message(db, message_id)).ended_at:
         return []
     if message.host_id and not message.parent_id:  # cancelling a person's steering cancels the turn that it joined
         message = lookup.message(db, message.host_id)
-    _note_unreported(db, message, was_cut_off=True)
+    _log_unreported_usage(db, message, was_cut_off=True)
     return _end(db, message, e.MessageEnded("cancelled", None, why, not message.between_turns, cause), {by})
 
 
-def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[str | None]) -> _Doomed:
+def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, reported_to: set[str | None]) -> _ToCancel:
     """Ends one message, and returns those that cannot go on without it: dependants, and its children's tasks.
 
     `reported_to` holds the parent messages that need no report.
@@ -181,21 +181,21 @@ def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[
     if message.resolved_json and message.resolved.tree:  # it has run
         db.emit(message, e.SaveDue())
     db.emit(message, ended)
-    if message.parent_id and message.parent_id not in told:
-        told.add(message.parent_id)
+    if message.parent_id and message.parent_id not in reported_to:
+        reported_to.add(message.parent_id)
         _report(db, message, ended)
     if message.schedule_id:
         schedule_runs.after_run(db, message.schedule_id, ended)
-    doomed: _Doomed = [
+    to_cancel: _ToCancel = [
         (other.id, why, "dependency") for other in db.dependants(message.id) if (why := dependencies.settle(db, other))
     ]
     if message.status == "running" and not message.host_id:
-        for steering in db.at_place(message.agent_id, message.chat, QueuePosition.JOINED):
+        for steering in db.at_position(message.agent_id, message.chat, QueuePosition.JOINED):
             if steering.host_id == message.id:
-                doomed += _end(db, steering, replace(ended, cut_off=False), told)
+                to_cancel += _end(db, steering, replace(ended, cut_off=False), reported_to)
         why = f"the message of {message.agent} that asked for it ended {ended.status}"
-        doomed += [(task.id, why, None) for task in db.open_tasks(message.id)]
-    return doomed
+        to_cancel += [(task.id, why, None) for task in db.open_tasks(message.id)]
+    return to_cancel
 
 
 def expire_requests(db: Transaction, agent_id: str, message_id: str | None = None) -> None:
@@ -209,12 +209,12 @@ def close_request(db: Transaction, request: Request, closed: e.RequestClosed) ->
     db.emit(lookup.message(db, request.message) if request.message else lookup.agent(db, request.agent), closed)
 
 
-def _note_unreported(db: Transaction, message: MessageRow, *, was_cut_off: bool) -> None:
+def _log_unreported_usage(db: Transaction, message: MessageRow, *, was_cut_off: bool) -> None:
     """Logs the usage that a hosted program has not reported.
 
     A program reports a call only once it is over. With no report at all, its turn may have spent anything.
     """
-    if not (message.kind_traits.runs_in_worker and message.is_with_its_agent):
+    if not (message.kind_traits.runs_in_worker and message.awaits_reply):
         return
     costs: list[float] = []
     for event in db.data_backwards(message, (e.MessageHanded, e.ModelReplied, e.UsageReported, e.TurnEnded)):
@@ -223,8 +223,8 @@ def _note_unreported(db: Transaction, message: MessageRow, *, was_cut_off: bool)
         if isinstance(event, e.MessageHanded):
             if not costs:
                 db.emit(message, e.UsageReported(None, None))
-            elif was_cut_off and message.kind_traits.has_screen and (dearest := max(costs)):
-                db.emit(message, e.UsageReported(None, Usage(0, 0), _CUT_CALL_FACTOR * dearest, estimated=True))
+            elif was_cut_off and message.kind_traits.has_screen and (costliest := max(costs)):
+                db.emit(message, e.UsageReported(None, Usage(0, 0), _CUT_CALL_FACTOR * costliest, estimated=True))
             return
         if isinstance(event, e.UsageReported) or (isinstance(event, e.ModelReplied) and event.usage != Usage(0, 0)):
             costs.append(event.cost_usd or 0.0)

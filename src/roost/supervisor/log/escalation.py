@@ -4,7 +4,7 @@ from roost.core import events as e
 from roost.store.queries import Queries
 from roost.store.rows import EventRow, MessageRow
 from roost.store.store import Store
-from roost.supervisor.log.feed import DOUBTED, STALLED, Feed
+from roost.supervisor.log.feed import STALLED, WORKER_UNKNOWN, Feed
 from roost.system.background import Background
 
 _MAY_CHANGE_WHO_IS_NEEDED = {
@@ -28,24 +28,24 @@ class Escalation:
 
     def on_event(self, event: EventRow) -> None:
         if event.type in _MAY_CHANGE_WHO_IS_NEEDED and event.data != _LOOK_AGAIN and not self._closed:
-            self._background.start(self._pass_on(event.agent_id))
+            self._background.start(self._notify_waiting(event.agent_id))
 
-    def on_doubt(self, agent_id: str, why: str) -> None:
+    def on_worker_unknown(self, agent_id: str, why: str) -> None:
         if not self._closed:
-            self._background.start(self._tell_of_doubt(agent_id, why))
+            self._background.start(self._notify_unknown(agent_id, why))
 
     async def close(self) -> None:
         self._closed = True
         await self._background.cancel()
 
-    async def _pass_on(self, agent_id: str) -> None:
+    async def _notify_waiting(self, agent_id: str) -> None:
         for message in await self._store.read(lambda db: _all_waiting_for(db, agent_id)):
             self._feed.stream(message, STALLED, error=None)
 
-    async def _tell_of_doubt(self, agent_id: str, why: str) -> None:
+    async def _notify_unknown(self, agent_id: str, why: str) -> None:
         agent, running = await self._store.read(lambda db: (db.agent(agent_id), db.running(agent_id)))
         if agent:
-            self._feed.stream(agent, DOUBTED, error=why)
+            self._feed.stream(agent, WORKER_UNKNOWN, error=why)
         for message in running:
             self._feed.stream(message, STALLED, error=why)
 

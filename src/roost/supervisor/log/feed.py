@@ -16,7 +16,7 @@ from roost.store.store import Store
 Listener = Callable[[EventRow], None]
 
 STALLED = "message.stalled"  # streamed when a message is held up by something that leaves no event
-DOUBTED = "worker.doubted"  # streamed when an agent's state becomes `unknown`, which leaves no event
+WORKER_UNKNOWN = "worker.doubted"  # streamed when an agent's state becomes `unknown`, which leaves no event
 
 _PAGE_BYTES = limits.MIB
 _ROW_BYTES = 500  # roughly what an event costs besides its data
@@ -91,7 +91,9 @@ class Follower:
         """Yields the events in pages. When it follows one message, it stops at that message's end."""
         follow = follow and not (self._message and self._message.ended_at)
         agent_id = self._message.agent_id if self._message else self._agent_id
-        listening = self._feed.listening_to({agent_id}, self._take) if agent_id else self._feed.listening(self._take)
+        listening = (
+            self._feed.listening_to({agent_id}, self._on_event) if agent_id else self._feed.listening(self._on_event)
+        )
         with listening:
             while True:
                 page = await self._stored() if self._behind else self._buffered()
@@ -106,7 +108,7 @@ class Follower:
                     self._arrived.clear()
                     await self._arrived.wait()
 
-    def _take(self, event: EventRow) -> None:
+    def _on_event(self, event: EventRow) -> None:
         if self._agent_id not in (None, event.agent_id) or (self._message and self._message.id != event.message_id):
             return
         if self._behind or (event.seq is None and not self._deltas):

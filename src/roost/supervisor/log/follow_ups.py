@@ -17,10 +17,10 @@ _TASK_CHARS = 16 * limits.KIB
 def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.FollowUpStarted:
     """Builds one follow-up from all that has come since the last: children's results, a failed check, and so on."""
     kinds = (e.ChildReported, e.CommandFinished, e.ConflictsLeft, e.RestartDue, e.ResumeDue, e.FollowUpStarted)
-    news = list(takewhile(lambda event: not isinstance(event, e.FollowUpStarted), db.data_backwards(message, kinds)))
-    share = _ALL_RESULTS_CHARS // len(news)
+    pending = list(takewhile(lambda event: not isinstance(event, e.FollowUpStarted), db.data_backwards(message, kinds)))
+    share = _ALL_RESULTS_CHARS // len(pending)
     parts = []
-    for event in reversed(news):
+    for event in reversed(pending):
         match event:
             case e.ChildReported(child, task, status, reply, error):
                 heading = (
@@ -40,8 +40,8 @@ def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.F
                 parts.append(f"[You were interrupted: {error}. {advice}]\n{_interrupted_text(db, message)}")
     if left := dict.fromkeys(task.agent for task in db.open_tasks(message.id)):
         parts.append(f"[Still at work: {one_line(', '.join(left), 500)}. You will hear from them in the same way.]")
-    only_resumes = all(isinstance(event, e.ResumeDue | e.CommandFinished) for event in news)
-    resumes = only_resumes and isinstance(news[0], e.ResumeDue)
+    only_resumes = all(isinstance(event, e.ResumeDue | e.CommandFinished) for event in pending)
+    resumes = only_resumes and isinstance(pending[0], e.ResumeDue)
     return e.FollowUpStarted("\n\n".join(parts), stamp, message.steps, resumes)
 
 

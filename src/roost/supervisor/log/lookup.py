@@ -8,7 +8,7 @@ from roost.store.rows import AgentRow, MessageRow
 def agent(db: Queries, name: str, *, prefix: bool = False) -> AgentRow:
     if found := db.agent_named(name):
         return found
-    candidates = db.names_from(name, 5) if name else []
+    candidates = db.names_starting_with(name, 5) if name else []
     if prefix and len(candidates) == 1:
         return agent(db, candidates[0])
     if prefix and candidates:
@@ -16,7 +16,7 @@ def agent(db: Queries, name: str, *, prefix: bool = False) -> AgentRow:
     if len(candidates) == 1:
         advice = f"did you mean {candidates[0]!r}?"
     else:
-        advice = suggest(name, db.names_from(name[:1], 500), "`roost ls` lists them")
+        advice = suggest(name, db.names_starting_with(name[:1], 500), "`roost ls` lists them")
     raise RoostError("not_found", f"there is no agent {name[:80]!r}; {advice}")
 
 
@@ -28,7 +28,7 @@ def message(db: Queries, message_id: str) -> MessageRow:
 
 def is_message_id(db: Queries, target: str) -> bool:
     """Whether `target` means a message rather than an agent, whose name may also begin with `m_`."""
-    return bool(db.status_of(target) or (target.startswith("m_") and not db.names_from(target, 1)))
+    return bool(db.status_of(target) or (target.startswith("m_") and not db.names_starting_with(target, 1)))
 
 
 def check_free(db: Queries, name: str, fix: str) -> None:

@@ -12,7 +12,7 @@ from roost.store.rows import MessageRow
 WHY = "its program is not known to read prose (a profile would say so)"
 
 
-def withheld(queued: e.MessageQueued) -> tuple[str, ...]:
+def withheld_warnings(queued: e.MessageQueued) -> tuple[str, ...]:
     """Returns warnings about what is left out of the first turn of a program that does not read prose."""
     left_out = ["the replies of what it came after"] if queued.after else []
     left_out += [f"the attachment {attachment.path}" for attachment in queued.attachments]

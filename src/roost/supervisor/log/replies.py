@@ -27,11 +27,11 @@ class PassedReply(NamedTuple):
     error: str | None
 
 
-def for_a_model(db: Queries, message_id: str, most: int, outputs: str) -> str:
+def for_a_model(db: Queries, message_id: str, max_chars: int, outputs: str) -> str:
     """Returns a reply, clipped for a model. `save` must have written its file before the model reads this."""
     ended = _ending(db, message_id)
     reply = (ended and ended.reply) or ""
-    return clipped(reply, max(most, NEVER_CUT_CHARS), f"the whole is in {_path(outputs, message_id)}")
+    return clipped(reply, max(max_chars, NEVER_CUT_CHARS), f"the whole is in {_path(outputs, message_id)}")
 
 
 def for_code(db: Queries, message_ids: Iterable[str], outputs: str) -> dict[str, PassedReply]:

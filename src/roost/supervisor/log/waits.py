@@ -12,8 +12,8 @@ from roost.core.text import one_line
 from roost.store.rows import MessageRow
 
 FIRST_DELAY_S = 5.0
-_LONGEST_DELAY_S = 120.0
-_LONGEST_PROGRAM_DELAY_S = 900.0  # each try adds a message to the program's conversation
+_MAX_DELAY_S = 120.0
+_MAX_PROGRAM_DELAY_S = 900.0  # each try adds a message to the program's conversation
 _BROKEN_REPLY_TRIES = 7  # each may be billed, and the fault may be this request's
 _AFTER_WAKING_S = 600.0  # a machine that has just woken or booted may have no network yet
 _FIXES: dict[Cause, str] = {
@@ -36,7 +36,7 @@ def service_of(resolved: ResolvedSpec) -> str:
 
 
 def delay_after(tries: int, *, hosted: bool) -> float:
-    return min(FIRST_DELAY_S * 2.0 ** min(tries - 1, 20), _LONGEST_PROGRAM_DELAY_S if hosted else _LONGEST_DELAY_S)
+    return min(FIRST_DELAY_S * 2.0 ** min(tries - 1, 20), _MAX_PROGRAM_DELAY_S if hosted else _MAX_DELAY_S)
 
 
 def blocked_by(message: MessageRow, outage: Outage, error: str | None) -> e.MessageBlocked:

@@ -45,14 +45,14 @@ class WorkerLogs:
         self._covered: dict[str, int] = {}  # how many bytes of each log have been masked
         self._covered_for: tuple[str, ...] = ()  # the secrets that those bytes were searched for
         self._watching: asyncio.Task[None] | None = None
-        self._chores = Background()
+        self._background = Background()
 
     def start(self) -> None:
         if (self._due or self._printing()) and (not self._watching or self._watching.done()):
-            self._watching = self._chores.start(self._watch())
+            self._watching = self._background.start(self._watch())
 
     async def close(self) -> None:
-        await self._chores.cancel()
+        await self._background.cancel()
         await self._cover()
 
     def on_event(self, event: EventRow) -> None:

@@ -26,55 +26,55 @@ class ProjectSecrets:
         self._hidden: set[str] = set()
         # By repository and base: the values that are committed there, and so are no secrets.
         self._tracked = lru_cache(maxsize=1024)(lambda repository, base: set[str]())
-        self._judging: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by repository
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by repository
 
     async def scan(self, resolved: ResolvedSpec) -> list[tuple[str, str]]:
         """Reads the project's files now, and returns the origin and value of each secret that is new."""
         if not (directory := resolved.spec.dir):
             return []
-        resolved = await self._as_its_owner(directory, resolved)
+        resolved = await self._owners_spec(directory, resolved)
         sources = await asyncio.to_thread(self._read, directory, resolved)
         if not (found := sources.keys() - self._hidden):
             return []
         tree = resolved.tree
         repository, base = (tree.repo, tree.base) if tree else (directory, resolved.spec.base or "HEAD")
         tracked = self._tracked(repository, base)
-        async with self._judging.setdefault(repository, asyncio.Lock()):
+        async with self._locks.setdefault(repository, asyncio.Lock()):
             if new := found - self._hidden - tracked:
                 tracked |= await self._committed(new, repository, base, resolved)
             secrets = new - tracked
             self._hidden |= secrets
         return [(sources[secret][0], form) for secret in secrets for form in (secret, sources[secret][1]) if form]
 
-    async def _as_its_owner(self, directory: str, resolved: ResolvedSpec) -> ResolvedSpec:
+    async def _owners_spec(self, directory: str, resolved: ResolvedSpec) -> ResolvedSpec:
         """Returns the spec of the agent in whose worktree `directory` lies. A child may work in its parent's."""
-        if resolved.tree or not (owner_id := self._whose_worktree(directory)):
+        if resolved.tree or not (owner_id := self._worktree_owner(directory)):
             return resolved
         owner = await self._store.read(partial(Queries.agent, agent_id=owner_id))
         return owner.resolved if owner else resolved
 
-    def _whose_worktree(self, directory: str) -> str | None:
+    def _worktree_owner(self, directory: str) -> str | None:
         owner_id = directory.removeprefix(self._home.agent_dir("")).partition("/")[0]
         return owner_id if owner_id and holds(self._home.files(owner_id, None).worktree, directory) else None
 
     def _read(self, directory: str, resolved: ResolvedSpec) -> dict[str, EnvSource]:
         """Reads the .env files, also in the checkout behind a worktree, which the agent can reach. Blocks."""
         if tree := resolved.tree:
-            tops = [tree.checkout and os.path.join(tree.checkout, tree.subdir), tree.checkout, tree.path]
+            roots = [tree.checkout and os.path.join(tree.checkout, tree.subdir), tree.checkout, tree.path]
         else:
-            tops = [None if holds(self._home.agent_dir(""), directory) else checkout_of(directory)]
+            roots = [None if holds(self._home.agent_dir(""), directory) else checkout_of(directory)]
         found: dict[str, EnvSource] = {}
         not_projects = "/", resolved.environ.get("HOME")
-        for top in dict.fromkeys(os.path.normpath(top) for top in (directory, *tops) if top):
-            is_ours = not resolved.spec.isolated or bool(tree and not holds(tree.path, top))
-            counts = self._from_the_user(tree) if tree and holds(tree.path, top) else None
-            deep = top not in not_projects
-            found |= credentials_below(top, (self._home.path,), deep=deep, follow_links=is_ours, counts=counts)
+        for root in dict.fromkeys(os.path.normpath(root) for root in (directory, *roots) if root):
+            is_ours = not resolved.spec.isolated or bool(tree and not holds(tree.path, root))
+            counts = self._from_the_user(tree) if tree and holds(tree.path, root) else None
+            deep = root not in not_projects
+            found |= credentials_below(root, (self._home.path,), deep=deep, follow_links=is_ours, counts=counts)
         return found
 
     def _from_the_user(self, tree: Tree) -> Callable[[str, float], bool]:
         """Returns a test of whether a worktree's file came from `copy` or `setup`. The agent's own are no secret."""
-        owner_id = self._whose_worktree(tree.path)
+        owner_id = self._worktree_owner(tree.path)
         began = setup_ended_at(self._home.files(owner_id, None)) if owner_id else 0.0
         return lambda path, changed_at: changed_at <= began or os.path.relpath(path, tree.path) in tree.copied
 
@@ -86,7 +86,7 @@ class ProjectSecrets:
         try:
             if resolved.tree:
                 git = at_repo(repository, resolved.host_environ)
-            elif self._whose_worktree(repository):  # it may be the clone of an isolated agent
+            elif self._worktree_owner(repository):  # it may be the clone of an isolated agent
                 return set()
             else:
                 await asyncio.to_thread(check_unexposed, self._home, repository)

@@ -30,7 +30,7 @@ from roost.system.background import to_the_end
 if TYPE_CHECKING:
     from roost.blueprints.sources import FoundBlueprint
 
-_NAMED_AGENTS = 10
+_MAX_NAMED_AGENTS = 10
 
 
 class BlueprintSearch(NamedTuple):
@@ -51,7 +51,7 @@ class Blueprints:
         self._home = home
         self._store = store
         self._changing = asyncio.Lock()
-        self._drafts: dict[str, list[str]] = {}  # by scratch folder: digests stored, but maybe not indexed
+        self._scratch_folders: dict[str, list[str]] = {}  # by scratch folder: digests stored, but maybe not indexed
 
     async def start(self) -> None:
         """Cleans up after an addition that was cut off, which may have left a clone with its URL's password."""
@@ -83,7 +83,7 @@ class Blueprints:
 
     async def check(self, source: str, search: BlueprintSearch) -> BlueprintInfo:
         """Fetches, validates and describes a blueprint without adding it."""
-        async with self._draft() as scratch:
+        async with self._scratch_folder() as scratch:
             bundle, own = await self._gather(source, search, scratch, False)
             rows = await self._store.read(lambda db: db.blueprints.rows())
             own |= {digest for digest, row in rows.items() if row.own}
@@ -91,12 +91,12 @@ class Blueprints:
             return replace(await asyncio.to_thread(_info, bundle, trusted, self._defaults()), path=None)
 
     async def add(self, source: str, search: BlueprintSearch, *, restore: bool = False) -> BlueprintInfo:
-        async with self._draft() as scratch:
+        async with self._scratch_folder() as scratch:
             bundle, own = await self._gather(source, search, scratch, restore)
             await asyncio.to_thread(shipped)
-            await self._store.read(lambda db: _check_fits(db.blueprints, bundle))
+            await self._store.read(lambda db: _check_no_conflict(db.blueprints, bundle))
             stored = await self._put(bundle, scratch)
-            await self._store.write(lambda db: self._admit(db.blueprints, stored, own))
+            await self._store.write(lambda db: self._add_to_index(db.blueprints, stored, own))
         return await self.get(str(bundle.root.id))
 
     async def trust(self, text: str) -> BlueprintInfo:
@@ -114,8 +114,8 @@ class Blueprints:
         def remove(index: BlueprintIndex) -> None:
             listed = index.listed()
             if names := index.agents().get(info.digest):
-                some = ", ".join(names[:_NAMED_AGENTS])
-                if len(names) > _NAMED_AGENTS:
+                some = ", ".join(names[:_MAX_NAMED_AGENTS])
+                if len(names) > _MAX_NAMED_AGENTS:
                     some += " and more"
                 raise RoostError("conflict", f"{info.id} has agents: {some}; remove them first")
             if not ((row := listed.get(info.id)) and row.added):
@@ -149,7 +149,7 @@ class Blueprints:
             index.put(replace(row, private=private, removed=False) for row in rows if not row.added)
             return private
 
-        async with self._draft() as scratch:
+        async with self._scratch_folder() as scratch:
             stored = await self._put(await gather_from(places, scratch), scratch)
             await asyncio.to_thread(shipped)
             if await self._store.write(lambda db: enter(db.blueprints)):
@@ -161,12 +161,12 @@ class Blueprints:
 
         async def sweep() -> None:
             async with self._changing:
-                held = [digest for digests in self._drafts.values() for digest in digests]
+                held = [digest for digests in self._scratch_folders.values() for digest in digests]
                 had, rows = await self._store.write(
                     lambda db: (db.blueprints.rows(), db.blueprints.forget_unused(held))
                 )
                 digests, packages = {*held, *(row.digest for row in rows)}, {row.packages for row in rows}
-                await asyncio.to_thread(self.files.sweep, digests, self._drafts, packages, recorded=had)
+                await asyncio.to_thread(self.files.sweep, digests, self._scratch_folders, packages, recorded=had)
 
         await to_the_end(sweep())
 
@@ -188,16 +188,16 @@ class Blueprints:
 
         for place in (source, *search.registries):
             limits.check_size("a path or URL", len(place), limits.SOURCE_CHARS, "shorten it")
-            if not (place.isprintable() and (_is_place(place) or place is source)):
+            if not (place.isprintable() and (_is_path_or_url(place) or place is source)):
                 shown = without_credentials(place)[:200]
                 raise RoostError("invalid_input", f"{shown!r} is neither an absolute path nor a git URL")
-        if not (_is_place(source) or is_id(source)):
+        if not (_is_path_or_url(source) or is_id(source)):
             problem = "is no folder or git URL, and not the id of a blueprint"
             raise RoostError("invalid_input", f"{source[:200]!r} {problem}; mend the path, or write author/name")
         sources = Sources(search.registries, scratch, search.environ, local=search.local, remote=search.remote)
         stored = await self._store.read(lambda db: _candidates(db.blueprints, restore))
         components: dict[PublicId, FoundBlueprint] = {}
-        first = await (sources.open(source) if _is_place(source) else find(PublicId.from_str(source)))
+        first = await (sources.open(source) if _is_path_or_url(source) else find(PublicId.from_str(source)))
         bundle = await gather(first, find, scratch)
         origins = [(bundle.root, first), *((member, components[member.id]) for member in bundle.components)]
         # A clone is in the store's folder, and so is what was stored before, whose row says whose it is.
@@ -216,11 +216,11 @@ class Blueprints:
 
     async def _put(self, bundle: Bundle, scratch: str) -> Bundle:
         async with self._changing:
-            self._drafts[os.path.basename(scratch)] = [member.digest for member in bundle.members]
+            self._scratch_folders[os.path.basename(scratch)] = [member.digest for member in bundle.members]
             return await to_the_end(asyncio.to_thread(self.files.put, bundle))
 
-    def _admit(self, index: BlueprintIndex, bundle: Bundle, own: set[str]) -> None:
-        _check_fits(index, bundle)
+    def _add_to_index(self, index: BlueprintIndex, bundle: Bundle, own: set[str]) -> None:
+        _check_no_conflict(index, bundle)
         known = index.rows()
         for row in self._rows(bundle):
             was, is_root = known.get(row.digest, row), row.digest == bundle.root.digest
@@ -243,7 +243,7 @@ class Blueprints:
         return self.files.open(row.id, [self.files.folder(digest) for digest in row.digests])
 
     async def _describe(self, wanted: PublicId | None) -> list[BlueprintInfo]:
-        def one(public_id: PublicId) -> BlueprintInfo:
+        def describe_one(public_id: PublicId) -> BlueprintInfo:
             row, ours = listed.get(str(public_id)), shipped().get(public_id)
             try:
                 bundle = self._open(row) if row else shipped()[public_id]
@@ -263,26 +263,26 @@ class Blueprints:
             return replace(info, added=bool(row and row.added), shipped=bool(ours), **relations)
 
         def describe() -> list[BlueprintInfo]:
-            return list(map(one, [_choose(wanted, listed)] if wanted else sorted(_ids(listed))))
+            return list(map(describe_one, [_choose(wanted, listed)] if wanted else sorted(_ids(listed))))
 
         listed, agents = await self._store.read(lambda db: (db.blueprints.listed(), db.blueprints.agents()))
         trusted = await self._store.read(lambda db: db.blueprints.trusted())
         return await asyncio.to_thread(describe)
 
     @contextlib.asynccontextmanager
-    async def _draft(self) -> AsyncIterator[str]:
+    async def _scratch_folder(self) -> AsyncIterator[str]:
         """Yields a scratch folder in the store, and deletes it afterwards."""
         from roost.workspaces.git import shown
 
         scratch = self.files.folder(name := new_id("draft"))
-        self._drafts[name] = []
+        self._scratch_folders[name] = []
         try:
             await to_the_end(asyncio.to_thread(os.makedirs, scratch, 0o700))
             yield scratch
         except OSError as error:
             raise file_error(error, f"copy {shown(str(error.filename or 'the blueprint'))}", "mend that") from None
         finally:
-            del self._drafts[name]
+            del self._scratch_folders[name]
             await to_the_end(asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True))
             with contextlib.suppress(RoostError):  # a failed clean-up must not look like a failure of the work
                 await self.sweep()  # files stored in vain, now or by an earlier addition that was cut off
@@ -294,7 +294,7 @@ def _info(bundle: Bundle, trusted: bool, defaults: Spec) -> BlueprintInfo:
     return replace(bundle.info(), asks=asks, trusted=trusted, needs_consent=needs_consent)
 
 
-def _is_place(source: str) -> bool:
+def _is_path_or_url(source: str) -> bool:
     return source.startswith("/") or is_git_url(source)
 
 
@@ -325,7 +325,7 @@ def _candidates(index: BlueprintIndex, restore: bool) -> list[BlueprintRow]:
     return [*index.listed().values(), *kept]
 
 
-def _check_fits(index: BlueprintIndex, bundle: Bundle) -> None:
+def _check_no_conflict(index: BlueprintIndex, bundle: Bundle) -> None:
     """Refuses a blueprint whose id has other content here, or whose components conflict with another blueprint's.
 
     Two versions of one blueprint may differ in their components, or no agent could move from one to the other.

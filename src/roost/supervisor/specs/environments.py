@@ -10,7 +10,7 @@ from roost.core.resolved_spec import Grant, ResolvedSpec
 from roost.credentials.keys import FOR_MCP, Keyring
 from roost.supervisor.specs.config_source import ConfigSource
 
-_CREATORS_HELD = 256
+_MAX_CREATORS = 256
 
 
 class ClientEnvironments:
@@ -46,7 +46,7 @@ class ClientEnvironments:
 
     def remember_creator(self, agent_id: str, environ: Environ) -> None:
         self._creators.setdefault(agent_id, environ)
-        if len(self._creators) > _CREATORS_HELD:
+        if len(self._creators) > _MAX_CREATORS:
             del self._creators[next(iter(self._creators))]
 
     def of_creator(self, agent_id: str) -> Environ:

@@ -122,7 +122,9 @@ class SpecResolver:
         """Applies the blueprint, if there is one, resolves the spec, and installs the blueprint's requirements."""
         applied = await self._templates.apply(old, fields)
         resolved = await self._derive(agent_id, old, applied.fields, environ)
-        return await self._templates.equip(resolved, applied.pinned, fields, self._environments.or_default(environ))
+        return await self._templates.pin_and_install(
+            resolved, applied.pinned, fields, self._environments.or_default(environ)
+        )
 
     async def _derive(
         self, agent_id: str, old: ResolvedSpec | None, fields: Fields, environ: Environ | None

@@ -52,30 +52,30 @@ class Secrets:
         self._keyring = keyring
         self._index: SecretsIndex | None = None
         self._entries: dict[str, SecretEntry] = {}
-        self._shut: RoostError | None = None  # why the stored values cannot be read, if they cannot
-        self._caller: Environ = environments.default  # the latest client's, which says how to reach the keyring
+        self._lock_error: RoostError | None = None  # why the stored values cannot be read, if they cannot
+        self._client_environ: Environ = environments.default  # the latest client's, which says how to reach the keyring
         self._tried: list[object] = []  # passwords and keyring settings already tried, so each costs one wait
-        self._has_news = False  # blocked messages should try again
+        self._must_retry_blocked = False  # blocked messages should try again
         self._lock = asyncio.Lock()
-        self._chores = Background()
+        self._background = Background()
         self._signers = Signers(keyring)
         self._aws_keys: dict[Aws, Key] = {}
 
     async def start(self) -> None:
         """Tries to unlock the secrets. This must precede any turn."""
         if os.path.lexists(path_of(self._home)):  # noqa: ASYNC240 (nothing is being served yet)
-            self._shut = RoostError("locked", _LOCKED)
-            await self._try_to_open()
+            self._lock_error = RoostError("locked", _LOCKED)
+            await self._try_to_unlock()
 
     async def close(self) -> None:
-        await self._chores.finish()
+        await self._background.finish()
         await self._signers.close()
 
     async def take_password(self, environ: Environ) -> None:
         """Tries to unlock the secrets with the environment that a client's first request brings."""
-        self._caller = environ or self._caller
-        if self._shut:
-            await self._try_to_open()
+        self._client_environ = environ or self._client_environ
+        if self._lock_error:
+            await self._try_to_unlock()
         await self._wake()
 
     async def granted(self, resolved: ResolvedSpec) -> dict[str, str]:
@@ -92,7 +92,7 @@ class Secrets:
 
     async def listing(self) -> list[Secret]:
         async with self._lock:
-            await self._look()
+            await self._reload_index()
             return [self._describe(name) for name in self._names]
 
     async def set(self, name: str, value: str, password: str | None, environ: Environ | None) -> Secret:
@@ -100,18 +100,18 @@ class Secrets:
         secrets.check_value(value)
         caller = self._environments.or_default(environ)
         await self._source.refresh()
-        await self._obey(VaultRequest(password, name, SecretEntry(value, self._scopes(name, value, caller))), caller)
+        await self._execute(VaultRequest(password, name, SecretEntry(value, self._scopes(name, value, caller))), caller)
         return msgspec.structs.replace(self._describe(name), warnings=_warnings(name, value))
 
     async def remove(self, name: str, password: str | None) -> Secret:
         secrets.check_name(name)
         if not (found := next((secret for secret in await self.listing() if secret.name == name), None)):
             raise RoostError("not_found", "there is no secret of that name; `roost secret ls` lists them")
-        await self._obey(VaultRequest(password, name), self._caller)
+        await self._execute(VaultRequest(password, name), self._client_environ)
         return msgspec.structs.replace(found, state="removed")
 
     async def unlock(self, password: str | None) -> list[Secret]:
-        await self._obey(VaultRequest(password), self._caller)
+        await self._execute(VaultRequest(password), self._client_environ)
         return await self.listing()
 
     @property
@@ -122,7 +122,7 @@ class Secrets:
         kept_in = self._index.place if self._index else "file"
         if name in self._entries:
             return Secret(name=name, kept_in=kept_in, state="ready")
-        return Secret(name=name, kept_in=kept_in, state="locked" if self._shut else "missing")
+        return Secret(name=name, kept_in=kept_in, state="locked" if self._lock_error else "missing")
 
     async def _value_of(self, name: str) -> str:
         if name not in self._entries:
@@ -130,8 +130,8 @@ class Secrets:
                 pass
         if entry := self._entries.get(name):
             return entry.value
-        if self._shut and (name in self._names or not self._index):
-            raise BlockedError(f"it needs the secret {name}, but {self._shut.message}", "authentication")
+        if self._lock_error and (name in self._names or not self._index):
+            raise BlockedError(f"it needs the secret {name}, but {self._lock_error.message}", "authentication")
         raise BlockedError(f"the secret {name} is not stored; run `roost secret set {name}`", "authentication")
 
     async def _aws_variables(self, profile: str, resolved: ResolvedSpec) -> dict[str, str]:
@@ -171,12 +171,12 @@ class Secrets:
                 scopes.add(scope_of(plain))
         return tuple(sorted(scopes))
 
-    async def _try_to_open(self) -> None:
+    async def _try_to_unlock(self) -> None:
         async with self._lock:
-            environ = self._caller
+            environ = self._client_environ
             with contextlib.suppress(RoostError):
-                await self._look()
-                if not (self._shut and self._index):
+                await self._reload_index()
+                if not (self._lock_error and self._index):
                     return
                 attempt: object
                 if self._index.sealed:
@@ -186,29 +186,29 @@ class Secrets:
                 if attempt and attempt not in self._tried:
                     self._tried.append(attempt)
                     await self._ask_vault(VaultRequest(None), environ)
-            if self._shut and self._shut.code != "locked":
-                log.warning("%s", self._shut)
+            if self._lock_error and self._lock_error.code != "locked":
+                log.warning("%s", self._lock_error)
 
-    async def _obey(self, order: VaultRequest, environ: Environ) -> None:
+    async def _execute(self, request: VaultRequest, environ: Environ) -> None:
         """Runs a request on the vault. It finishes even if the client hangs up, so memory keeps up with the disk."""
 
-        async def obey() -> RoostError | None:
+        async def execute() -> RoostError | None:
             try:
                 async with self._lock:
-                    await self._look()
-                    if order.entry and order.name not in self._names and len(self._names) >= limits.SECRETS:
+                    await self._reload_index()
+                    if request.entry and request.name not in self._names and len(self._names) >= limits.SECRETS:
                         raise RoostError("too_large", f"the limit is {limits.SECRETS} secrets; remove some")
-                    if self._index or order.entry:
-                        await self._ask_vault(order, environ)
+                    if self._index or request.entry:
+                        await self._ask_vault(request, environ)
             except RoostError as error:
                 return error
             await self._wake()
             return None
 
-        if error := await asyncio.shield(self._chores.start(obey())):
+        if error := await asyncio.shield(self._background.start(execute())):
             raise error
 
-    async def _look(self) -> None:
+    async def _reload_index(self) -> None:
         """Reads the index again, since a person may have repaired the file or moved it away."""
         try:
             index = await asyncio.to_thread(read_index, self._home)
@@ -216,14 +216,14 @@ class Secrets:
             self._note_failure(error)
             raise
         if not index:
-            self._learn(VaultResponse(None, {}), None)
+            self._take_response(VaultResponse(None, {}), None)
         elif index != self._index:
             self._index = index
             self._tried.clear()
             self._note_failure(RoostError("locked", _LOCKED))
 
-    async def _ask_vault(self, order: VaultRequest, environ: Environ) -> None:
-        password = order.password or self._keyring.password or environ.get(PASSWORD)
+    async def _ask_vault(self, request: VaultRequest, environ: Environ) -> None:
+        password = request.password or self._keyring.password or environ.get(PASSWORD)
         if self._index and self._index.sealed and not password:
             raise RoostError("locked", _LOCKED)
         try:
@@ -232,44 +232,44 @@ class Secrets:
                 [self._home.path],
                 for_worker(os.environ) | for_keyring(environ),
                 _TIME_LIMIT_S,
-                msgspec.json.encode(msgspec.structs.replace(order, password=password)),
+                msgspec.json.encode(msgspec.structs.replace(request, password=password)),
             )
-            answer, failure = msgspec.json.decode(output, type=tuple[VaultResponse | None, tuple[Code, str] | None])
+            response, failure = msgspec.json.decode(output, type=tuple[VaultResponse | None, tuple[Code, str] | None])
         except (OSError, ValueError, msgspec.DecodeError) as error:
             problem = one_line(self._keyring.redactor.mask(str(error)), 300)
-            if order.entry and order.entry.value in problem:
+            if request.entry and request.entry.value in problem:
                 problem = "it refused the value"
             message = f"the OS keyring failed ({problem}); {_KEYRING_FIX if self._index else _FILE_INSTEAD}"
             if self._index and self._index.sealed:
                 message = f"the secrets could not be opened ({problem}); run `roost secret unlock`"
-            answer, failure = None, ("unavailable", message)
+            response, failure = None, ("unavailable", message)
         if failure:
             refusal = RoostError(*failure)
-            if self._shut:
+            if self._lock_error:
                 self._note_failure(refusal)
             raise refusal
-        assert answer
-        self._learn(answer, password)
-        self._has_news = True
+        assert response
+        self._take_response(response, password)
+        self._must_retry_blocked = True
 
     def _note_failure(self, error: RoostError) -> None:
-        self._shut = error
+        self._lock_error = error
         self._keyring.redactor.locked = dict.fromkeys(self._names, error.message)
 
-    def _learn(self, answer: VaultResponse, password: str | None) -> None:
-        self._index, self._entries, self._shut = answer.index, answer.entries, None
+    def _take_response(self, response: VaultResponse, password: str | None) -> None:
+        self._index, self._entries, self._lock_error = response.index, response.entries, None
         self._keyring.redactor.locked = {}
-        self._keyring.password = password if answer.index and answer.index.sealed else None
+        self._keyring.password = password if response.index and response.index.sealed else None
         self._keyring.redactor.add_in_every_form(
-            self._keyring.password or "", *(entry.value for entry in answer.entries.values())
+            self._keyring.password or "", *(entry.value for entry in response.entries.values())
         )
-        self._keyring.replace_stored(_keys_among(answer.entries))
+        self._keyring.replace_stored(_keys_among(response.entries))
 
     async def _wake(self) -> None:
         """Retries the messages that waited for a secret. `start` must not, since the workers are not adopted yet."""
         self.offered.emit()
-        if self._has_news:
-            self._has_news = False
+        if self._must_retry_blocked:
+            self._must_retry_blocked = False
             with contextlib.suppress(RoostError):  # they try again by themselves later
                 await self._store.write(lambda db: posting.retry_blocked(db, None))
 

@@ -71,7 +71,7 @@ class Templates:
         await self._check_consent(applied, self._config().defaults, parent.spec)
         return applied
 
-    async def equip(
+    async def pin_and_install(
         self, resolved: ResolvedSpec, pinned: Pinned | None, fields: Mapping[str, Any], environ: Mapping[str, str]
     ) -> ResolvedSpec:
         """Pins the blueprint and installs its requirements now, so that a mistake shows early.
@@ -120,7 +120,7 @@ class Templates:
         if resolved.blueprint:
             await self._blueprints.sweep()
 
-    def abandon(self) -> None:
+    def cancel_installs(self) -> None:
         """Cancels the installations under way, because the supervisor is exiting."""
         for task in self._installs.values():
             task.cancel()

@@ -25,7 +25,7 @@ from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.specs.rules import unpriced
 
 _CONFIG_STALE_S = 1.0
-_LEAST_OUTPUT_TOKENS = 1024  # a call that can afford less is not worth making
+_MIN_OUTPUT_TOKENS = 1024  # a call that can afford less is not worth making
 
 
 class _Cap(NamedTuple):
@@ -61,24 +61,24 @@ class Budgets:
         self._reservations: list[_Reservation] = []
         self._changed: set[str] = set()  # agents that may have been given a cap in the middle of a turn
         self._config_seen_at = 0.0
-        self._one_at_a_time = asyncio.Lock()
+        self._reserving = asyncio.Lock()
 
     @contextlib.asynccontextmanager
     async def reserve(
         self, agent_id: str, resolved: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
     ) -> AsyncIterator[Allowance | None]:
         """Reserves a model call's greatest cost while the block runs. Yields None if no cap applies."""
-        held = None
+        reservation = None
         if await self._may_be_capped(agent_id, resolved):
-            held = await self._hold(agent_id, resolved, input_tokens, output_tokens, waiting)
-        if not held:
+            reservation = await self._acquire(agent_id, resolved, input_tokens, output_tokens, waiting)
+        if not reservation:
             yield None
             return
         try:
-            yield held.allowance
+            yield reservation.allowance
         finally:
-            self._reservations.remove(held)
-            held.released.set()
+            self._reservations.remove(reservation)
+            reservation.released.set()
 
     async def check(self, agent_id: str, resolved: ResolvedSpec, *, cost_is_known: bool = True) -> None:
         """Raises if a hosted agent has reached a cap, or is under one and its cost cannot be known."""
@@ -87,7 +87,7 @@ class Budgets:
         price = await self._prices.of_program(resolved.spec.program or "", None)
         if price and price.is_free:
             return
-        unpriced_message = await self._store.read(lambda db: db.hides_its_cost(agent_id))
+        unpriced_message = await self._store.read(lambda db: db.unpriced_message(agent_id))
         cannot_be_priced = unpriced_message and not (price and unpriced_message.input_tokens)
         if not (resolved.metered and cost_is_known) or cannot_be_priced:
             raise unpriced(resolved)
@@ -110,43 +110,43 @@ class Budgets:
             or self._source.config.is_capped(resolved.spec)
         )
 
-    async def _hold(
+    async def _acquire(
         self, agent_id: str, resolved: ResolvedSpec, input_tokens: int, wanted: int, waiting: Waiting
     ) -> _Reservation | None:
         assert resolved.endpoint
         price = await self._prices.of(resolved.endpoint)
         while True:
-            async with self._one_at_a_time:
+            async with self._reserving:
                 # Copied before the read, so that a call which commits meanwhile counts twice rather than not at all.
                 in_flight = list(self._reservations)
                 if not (caps := await self._caps(agent_id)) or (price and price.is_free):
                     return None
                 if not price:
                     raise unpriced(resolved)
-                left, cap = min((cap.usd - cap.spent - _held(in_flight, cap), cap) for cap in caps)
-                rival = next((other for other in in_flight if cap.scope in other.scopes), None)
-                if not rival or price.most_for(input_tokens, wanted) <= left:
-                    held = _Reservation(caps, _allowance(price, input_tokens, wanted, left, cap))
-                    self._reservations.append(held)
-                    return held
-            reserved = _dollars(_held(in_flight, cap))
+                left, cap = min((cap.usd - cap.spent - _reserved_usd(in_flight, cap), cap) for cap in caps)
+                competing = next((other for other in in_flight if cap.scope in other.scopes), None)
+                if not competing or price.most_for(input_tokens, wanted) <= left:
+                    reservation = _Reservation(caps, _allowance(price, input_tokens, wanted, left, cap))
+                    self._reservations.append(reservation)
+                    return reservation
+            reserved = _dollars(_reserved_usd(in_flight, cap))
             with waiting(f"room in {cap.name} (${cap.usd:g}), of which calls under way have reserved {reserved}"):
-                await rival.released.wait()
+                await competing.released.wait()
 
     async def _caps(self, agent_id: str) -> list[_Cap]:
         await self._source.refresh()
         return await self._store.read(lambda db: _caps(db, agent_id, self._source.config))
 
 
-def _held(reservations: list[_Reservation], cap: _Cap) -> float:
-    return sum(held.allowance.usd for held in reservations if cap.scope in held.scopes)
+def _reserved_usd(reservations: list[_Reservation], cap: _Cap) -> float:
+    return sum(reservation.allowance.usd for reservation in reservations if cap.scope in reservation.scopes)
 
 
 def _allowance(price: Price, input_tokens: int, wanted: int, left: float, cap: _Cap) -> Allowance:
     """Works out how many output tokens `left` dollars pay for. Raises OverBudget if that is too few."""
     affordable = bisect_right(range(1, wanted + 1), left, key=lambda output: price.most_for(input_tokens, output))
-    if affordable < (least := min(wanted, _LEAST_OUTPUT_TOKENS)):
-        raise cap.reached(price.most_for(input_tokens, least))
+    if affordable < (minimum := min(wanted, _MIN_OUTPUT_TOKENS)):
+        raise cap.reached(price.most_for(input_tokens, minimum))
     short = cap.reached(price.most_for(input_tokens, wanted), "a whole reply") if affordable < wanted else None
     return Allowance(price.most_for(input_tokens, affordable), affordable, short)
 

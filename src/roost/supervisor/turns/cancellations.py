@@ -11,7 +11,7 @@ from roost.supervisor.workers.jobs import discard_uncollected
 from roost.supervisor.workers.pool import Workers
 from roost.system.background import Background
 
-_UNWINDING_S = 5.0
+_STOP_TIMEOUT_S = 5.0
 
 
 class Cancellations:
@@ -23,26 +23,26 @@ class Cancellations:
         self._scheduler = scheduler
         self._workers = workers
         self._background = Background()
-        self._under_way: dict[asyncio.Task[None], int] = {}  # each with the seq of the event that caused it
+        self._in_progress: dict[asyncio.Task[None], int] = {}  # each with the seq of the event that caused it
 
     def on_event(self, event: EventRow) -> None:
         if event.type == MessageEnded.type and isinstance(ended := event.payload, MessageEnded) and ended.cut_off:
-            task = self._background.start(self._carry_out(event))
-            self._under_way[task] = event.seq or 0
-            task.add_done_callback(self._under_way.pop)
+            task = self._background.start(self._stop_work(event))
+            self._in_progress[task] = event.seq or 0
+            task.add_done_callback(self._in_progress.pop)
 
-    async def carried_out(self, after: int) -> None:
+    async def finished(self, after: int) -> None:
         """Waits until the work of every message cancelled after the event `after` has stopped."""
-        if tasks := [task for task, seq in self._under_way.items() if seq > after]:
+        if tasks := [task for task, seq in self._in_progress.items() if seq > after]:
             await asyncio.wait(tasks)
 
     async def close(self) -> None:
         await self._background.finish()
 
-    async def _carry_out(self, event: EventRow) -> None:
+    async def _stop_work(self, event: EventRow) -> None:
         assert event.message_id and event.chat
         work = self._scheduler.interrupt((event.agent_id, event.chat), event.message_id)
         await self._workers.drop_jobs(event.agent_id, event.message_id)
         if work:  # give the turn time to record the cost of the model call that it was making
-            await asyncio.wait([work], timeout=_UNWINDING_S)
+            await asyncio.wait([work], timeout=_STOP_TIMEOUT_S)
         await discard_uncollected(self._home, self._store, event.message_id)

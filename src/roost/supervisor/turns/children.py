@@ -23,7 +23,7 @@ from roost.store.transaction import Subject, Transaction
 from roost.supervisor.log import endings, posting, replies
 from roost.supervisor.specs.resolver import SpecResolver
 
-_LISTED = 200
+_MAX_LISTED = 200
 
 
 class Parent(NamedTuple):
@@ -36,7 +36,7 @@ class Parent(NamedTuple):
     chat: str | None = None
 
     @classmethod
-    def at_work_on(cls, message: MessageRow) -> "Parent":
+    def of_message(cls, message: MessageRow) -> "Parent":
         return cls(message.agent_id, message.agent, message.resolved, message.id, message.chat)
 
     @property
@@ -49,51 +49,51 @@ class NewChild(NamedTuple):
 
     id: str
     resolved: ResolvedSpec
-    order: Spawn | Delegate
+    request: Spawn | Delegate
 
 
-async def plan_child(resolver: SpecResolver, parent: Parent, order: Spawn | Delegate) -> NewChild:
+async def resolve_child(resolver: SpecResolver, parent: Parent, request: Spawn | Delegate) -> NewChild:
     """Checks a request for a child, and resolves the child's spec from its parent's."""
     resolved = parent.resolved
-    limits.check_message(order.task)
-    if order.child:
-        check_name(order.child)
-    if isinstance(order, Delegate):
-        fields = _delegated(order.spec, resolved.spec)
+    limits.check_message(request.task)
+    if request.child:
+        check_name(request.child)
+    if isinstance(request, Delegate):
+        fields = _delegated_fields(request.spec, resolved.spec)
     elif (
-        kinds.traits_of(order.kind).runs_in_worker
+        kinds.traits_of(request.kind).runs_in_worker
         and resolved.spec.tools is not None
         and Exec.name not in resolved.spec.tools
     ):
         raise RoostError("invalid_input", "another program could run commands, and you may not; spawn a builtin one")
     else:
-        fields = {name: value for name in ("kind", "program", "model") if (value := getattr(order, name))}
-    child_id, given = new_id("a"), {"description": one_line(order.task, 100), **fields}
-    its_own = await resolver.child(child_id, parent.agent_id, resolved, given)
+        fields = {name: value for name in ("kind", "program", "model") if (value := getattr(request, name))}
+    child_id, given = new_id("a"), {"description": one_line(request.task, 100), **fields}
+    child = await resolver.child(child_id, parent.agent_id, resolved, given)
     # The child's file is mounted for it, so a link that the parent has put in place of its own must not be followed.
-    if resolved.spec.isolated and _file_of(its_own.spec) not in (None, _file_of(resolved.spec)):
+    if resolved.spec.isolated and _file_of(child.spec) not in (None, _file_of(resolved.spec)):
         raise RoostError("conflict", "in isolation, a child's class must be in its parent's file, with no link to it")
-    return NewChild(child_id, its_own, order)
+    return NewChild(child_id, child, request)
 
 
 def spawn(db: Transaction, parent: Parent, child: NewChild) -> str:
     """Creates the child, queues its task, and returns its name."""
     if len(db.ancestors(parent.agent_id)) >= limits.CHILD_DEPTH:
         raise RoostError("too_large", f"children may be at most {limits.CHILD_DEPTH} deep; do this yourself")
-    wanted = child.order.child
-    name = wanted if wanted and not db.agent_named(wanted) else posting.unused_name(db, wanted or child.order.task)
+    wanted = child.request.child
+    name = wanted if wanted and not db.agent_named(wanted) else posting.unused_name(db, wanted or child.request.task)
     db.emit(Subject(child.id, name), e.AgentCreated(child.resolved, parent.agent_id))
-    _give(db, parent, Subject(child.id, name), child.order.task)
+    _queue_task(db, parent, Subject(child.id, name), child.request.task)
     return name
 
 
-def message_child(db: Transaction, parent: Parent, order: MessageChild) -> str:
-    limits.check_message(order.text)
-    child = _child(db, parent, order.child)
-    if _may_do_more(child.resolved.spec, parent.resolved.spec) or _reaches_further(child.resolved, parent.resolved):
+def message_child(db: Transaction, parent: Parent, request: MessageChild) -> str:
+    limits.check_message(request.text)
+    child = _child(db, parent, request.child)
+    if _has_more_rights(child.resolved.spec, parent.resolved.spec) or _has_more_access(child.resolved, parent.resolved):
         raise RoostError("conflict", f"{child.name} may do more than you now may; spawn another")
-    steer = order.steer and not child.resolved.spec.kind_traits.runs_in_worker
-    _give(db, parent, Subject.of(child), order.text, steer=steer)
+    steer = request.steer and not child.resolved.spec.kind_traits.runs_in_worker
+    _queue_task(db, parent, Subject.of(child), request.text, steer=steer)
     return f"Queued, but a person has stopped {child.name}." if child.stopped else f"Sent to {child.name}."
 
 
@@ -108,7 +108,7 @@ def cancel_child(db: Transaction, parent: Parent, name: str) -> str:
 def list_children(db: Queries, parent: Parent, name: str) -> str:
     if name:
         return _describe(db, _child(db, parent, name), 8 * limits.RESULT_EDGE_BYTES)
-    children = db.children(parent.agent_id)[-_LISTED:]
+    children = db.children(parent.agent_id)[-_MAX_LISTED:]
     return "\n".join(one_line(_describe(db, child, 10**6), 150) for child in children) or "You have no children."
 
 
@@ -119,7 +119,7 @@ async def roster(store: Store, agent_id: str, outputs: str) -> str:
     """
 
     def read(db: Queries) -> tuple[list[str], str]:
-        listed = db.children(agent_id)[-_LISTED:]
+        listed = db.children(agent_id)[-_MAX_LISTED:]
         tasks = {child.name: db.last_open(child.id) or db.message(child.last_ended or "") for child in listed}
         results = replies.for_code(db, (task.id for task in tasks.values() if task), outputs)
         is_code = (agent := db.agent(agent_id)) is not None and agent.kind_traits.program == "class"
@@ -144,7 +144,7 @@ async def roster(store: Store, agent_id: str, outputs: str) -> str:
     return listing
 
 
-def _delegated(fields: Mapping[str, Any], parent: Spec) -> dict[str, Any]:
+def _delegated_fields(fields: Mapping[str, Any], parent: Spec) -> dict[str, Any]:
     """Checks and completes a child's fields. A Python child is a class from its parent's module, or a blueprint."""
     if forbidden := (fields.keys() & Spec.__struct_fields__).difference(fields_set_by(SetBy.PARENT)):
         raise RoostError("invalid_input", f"{min(forbidden)}: a child has its parent's; leave it out")
@@ -173,14 +173,14 @@ def _file_of(spec: Spec) -> str | None:
     return source if source.startswith("/") else None
 
 
-def _give(db: Transaction, parent: Parent, child: Subject, text: str, *, steer: bool = False) -> None:
-    out = len(db.open_tasks(parent.message_id)) if parent.message_id else db.count_open_below(parent.agent_id)
-    if out >= limits.OPEN_CHILDREN:
+def _queue_task(db: Transaction, parent: Parent, child: Subject, text: str, *, steer: bool = False) -> None:
+    open_count = len(db.open_tasks(parent.message_id)) if parent.message_id else db.count_open_below(parent.agent_id)
+    if open_count >= limits.OPEN_CHILDREN:
         raise RoostError("too_large", f"at most {limits.OPEN_CHILDREN} tasks may be out at once; wait for results")
     posting.post(db, child, e.MessageQueued(text, steer=steer, parent=parent.message_id))
 
 
-def _may_do_more(child: Spec, parent: Spec) -> bool:
+def _has_more_rights(child: Spec, parent: Spec) -> bool:
     """Whether the child has a looser approval mode than its parent, or tools that its parent lacks."""
     rank = ("readonly", "ask", "auto").index
     listed = TOOLS if child.tools is None else child.tools
@@ -189,7 +189,7 @@ def _may_do_more(child: Spec, parent: Spec) -> bool:
     return rank(child.approval) > rank(parent.approval) or has_other_tools
 
 
-def _reaches_further(child: ResolvedSpec, parent: ResolvedSpec) -> bool:
+def _has_more_access(child: ResolvedSpec, parent: ResolvedSpec) -> bool:
     """Whether the child has secrets, files or a network that its parent lacks."""
     theirs, ours = child.spec, parent.spec
     if not set(theirs.secrets) <= set(ours.secrets):
@@ -205,7 +205,7 @@ def _child(db: Queries, parent: Parent, name: str) -> AgentRow:
     raise RoostError("not_found", f"you have no child {name[:80]!r}; {advice}")
 
 
-def _describe(db: Queries, child: AgentRow, most: int) -> str:
+def _describe(db: Queries, child: AgentRow, max_chars: int) -> str:
     if heads := db.heads(child.id):
         head = heads[0]
         held = "stopped by a person" if child.stopped else head.blocked and f"waiting on {head.blocked_on}"
@@ -215,5 +215,5 @@ def _describe(db: Queries, child: AgentRow, most: int) -> str:
         return f"{child.name}: idle"
     ended = db.data_at(last.ended_seq, e.MessageEnded)
     text = "\n".join(filter(None, (ended.error, ended.reply)))
-    shown = clipped(text, most, "its report to you names a file with the whole")
+    shown = clipped(text, max_chars, "its report to you names a file with the whole")
     return f"{child.name}: ended {ended.status}\n{shown}"

@@ -14,7 +14,7 @@ from roost.store.transaction import Subject, Transaction
 from roost.system.background import Background
 
 _RETRY_S = 1.0
-_LEAVING_S = 5.0  # how long a cancelled caller, or start-up, waits for the commit
+_COMMIT_TIMEOUT_S = 5.0  # how long a cancelled caller, or start-up, waits for the commit
 _ESTIMATED = "a model call was cut off before it reported its usage, so it is counted by an estimate that errs high"
 
 
@@ -30,7 +30,7 @@ class ModelCalls:
         """Bills the calls that the last supervisor left open. They count towards caps, so this precedes any turn."""
         self._servers, left_open = await self._store.read(lambda db: (db.servers(), Ledger(db).open_calls()))
         if tasks := [self._writes.start(self._settle(*call)) for call in left_open]:
-            await asyncio.wait(tasks, timeout=_LEAVING_S)
+            await asyncio.wait(tasks, timeout=_COMMIT_TIMEOUT_S)
 
     async def close(self) -> None:
         await self._writes.cancel()
@@ -42,8 +42,10 @@ class ModelCalls:
 
     async def settle(self, payer: Payer, spent: e.UsageReported) -> None:
         """Closes a call and bills `spent`. The write goes on even if the caller is cancelled."""
-        is_leaving = (caller := asyncio.current_task()) and caller.cancelling()
-        await asyncio.wait([self._writes.start(self._settle(payer, spent))], timeout=_LEAVING_S if is_leaving else None)
+        is_cancelled = (caller := asyncio.current_task()) and caller.cancelling()
+        await asyncio.wait(
+            [self._writes.start(self._settle(payer, spent))], timeout=_COMMIT_TIMEOUT_S if is_cancelled else None
+        )
 
     def has_answered(self, server: str) -> bool:
         return server in self._servers

@@ -72,14 +72,16 @@ class Outages:
     def close(self) -> None:
         for outage in self._outages.values():
             outage.waiting.clear()
-            self._plan(outage)
+            self._schedule_probe(outage)
 
     def admit(self, message: MessageRow) -> bool:
         """Lets a message call its model, and returns whether it is the probe. Raises ServiceDown if it must wait."""
         chat = message.agent_id, message.chat
-        own = self._of_chat.get(chat)
-        if own and (chat in own.probes or (chat in own.invited and (own.needs_a_person or not own.probes))):
-            self._let_probe(own, chat)
+        current = self._of_chat.get(chat)
+        if current and (
+            chat in current.probes or (chat in current.invited and (current.needs_a_person or not current.probes))
+        ):
+            self._let_probe(current, chat)
             return True
         if not self._outages or not (outage := self._outages.get(waits.service_of(message.resolved))):
             return False
@@ -94,15 +96,15 @@ class Outages:
         if not ((outage := self._of_chat.get(chat)) and chat in outage.waiting):
             return None
         when = planned[0] if (planned := outage.next_probe()) else None
-        then = f"next try {_shown(when)}" if when else "another agent is trying it now"
+        then = f"next try {_format_time(when)}" if when else "another agent is trying it now"
         return Hold(outage.blocked.reason, f"{outage.blocked.detail}; {then}", outage.blocked.cause, when)
 
-    def retry_if_mendable(self, chat: Chat) -> None:
+    def retry_if_fixable(self, chat: Chat) -> None:
         """Invites the chat to probe now, if it waits for something that a person may just have fixed."""
         if (outage := self._of_chat.get(chat)) and outage.needs_a_person and chat in outage.waiting:
             self._invite(outage, chat)
 
-    def stand_down(self, chat: Chat) -> None:
+    def on_idle(self, chat: Chat) -> None:
         """Notes that a chat has gone idle. If it was the probe, it learned nothing, and the next chat takes over."""
         if (outage := self._of_chat.get(chat)) and chat not in outage.waiting:
             self._leave(chat)
@@ -112,8 +114,10 @@ class Outages:
             return
         chat = event.agent_id, event.chat
         if event.type == e.MessageBlocked.type and isinstance(data := event.payload, e.MessageBlocked) and data.service:
-            is_apart = data.tries > 1 and data.service not in self._outages and data.reason not in NEEDS_A_PERSON
-            self._join(chat, event.message_id, data, f"{data.service} apart" if is_apart else data.service)
+            waits_separately = (
+                data.tries > 1 and data.service not in self._outages and data.reason not in NEEDS_A_PERSON
+            )
+            self._join(chat, event.message_id, data, f"{data.service} apart" if waits_separately else data.service)
         elif not (outage := self._of_chat.get(chat)):
             return
         elif chat not in outage.waiting:
@@ -139,12 +143,12 @@ class Outages:
             outage.next_try = max(outage.not_before, until, shared)
         outage.forget(chat)
         outage.waiting[chat] = message_id, blocked.tries > 0
-        self._plan(outage)
+        self._schedule_probe(outage)
 
     def _leave(self, chat: Chat) -> None:
         outage = self._of_chat.pop(chat)
         outage.forget(chat)
-        self._plan(outage)
+        self._schedule_probe(outage)
         if not (outage.waiting or outage.invited or outage.probes):
             del self._outages[outage.key]
 
@@ -160,17 +164,17 @@ class Outages:
         outage.forget(chat)
         outage.probes.add(chat)
         self._of_chat[chat] = outage
-        self._plan(outage)
+        self._schedule_probe(outage)
 
     def _invite(self, outage: _Outage, chat: Chat) -> None:
         """Wakes a chat to be the probe. If it does not probe soon, the next chat is invited too."""
         outage.forget(chat)
         outage.invited.add(chat)
         outage.next_invitation = time.time() + waits.FIRST_DELAY_S
-        self._plan(outage)
+        self._schedule_probe(outage)
         self.released.emit(chat)
 
-    def _plan(self, outage: _Outage) -> None:
+    def _schedule_probe(self, outage: _Outage) -> None:
         if outage.alarm:
             outage.alarm.cancel()
         outage.alarm = None
@@ -179,6 +183,6 @@ class Outages:
             outage.alarm = Alarm(when, lambda: self._invite(outage, chat))
 
 
-def _shown(moment: float) -> str:
+def _format_time(moment: float) -> str:
     is_today = time.localtime(moment)[:3] == time.localtime()[:3]
     return time.strftime("at %H:%M:%S %Z" if is_today else "on %a %d %b at %H:%M %Z", time.localtime(moment))

@@ -25,7 +25,7 @@ _BLOCKED_RETRY_S = 60.0
 log = logging.getLogger(__name__)
 
 
-class Runner:
+class TurnRunner:
     """Takes a claimed message through its steps, its driver and its check, and commits the outcome."""
 
     def __init__(
@@ -60,7 +60,7 @@ class Runner:
             return outcome
         await self._refresh_instructions(turn)
         # A driver goes on from the log, so one that meets a full disk can simply be called again.
-        outcome = await turn.despite_outage(lambda: self._drivers[turn.message.kind].run(turn))
+        outcome = await turn.retrying(lambda: self._drivers[turn.message.kind].run(turn))
         await self._refresh_instructions(turn)
         if not (isinstance(outcome, e.MessageEnded) and outcome.status == "ok"):
             return outcome

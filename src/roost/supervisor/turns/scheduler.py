@@ -20,30 +20,30 @@ from roost.store.transaction import Transaction
 from roost.supervisor.log import claims, endings, waits
 from roost.supervisor.turns.drivers import Driver, Drivers
 from roost.supervisor.turns.outages import Chat, Outages
-from roost.supervisor.turns.runner import Runner
+from roost.supervisor.turns.runner import TurnRunner
 from roost.supervisor.turns.slots import Slots
-from roost.supervisor.turns.turn import OUTAGE_RETRY_S, RunningTurn
+from roost.supervisor.turns.turn import WRITE_RETRY_S, RunningTurn
 from roost.supervisor.workers.pool import Workers
 from roost.system.background import Background
 from roost.system.clock import Alarm, AwakeClock
 
-_WAKING = {
+_WAKING_EVENTS = {
     *(e.MessageQueued.type, e.MessageReleased.type, e.RequestClosed.type, e.ChildReported.type),
     *(e.CheckDue.type, e.TurnEnded.type, e.MessageEnded.type),
 }
-_PROGRESS = {e.ModelReplied.type, e.ToolFinished.type}
+_PROGRESS_EVENTS = {e.ModelReplied.type, e.ToolFinished.type}
 _CLOCK_SAVE_S = 10.0
 
 log = logging.getLogger(__name__)
 
 
-class _Lane:
+class _ActiveChat:
     """A chat that is awake: the task that works through its messages, and the turn that is running."""
 
     task: asyncio.Task[None]
 
     def __init__(self) -> None:
-        self.again = True  # it was woken, and must look at its head again
+        self.woken = True  # it was woken, and must look at its head again
         self.claimed: str | None = None  # the last message that it claimed
         self.waiting_on: str | None = None
         self.turn: RunningTurn | None = None
@@ -59,7 +59,7 @@ class Scheduler:
         store: Store,
         workers: Workers,
         drivers: Drivers,
-        runner: Runner,
+        runner: TurnRunner,
         slots: Slots,
         outages: Outages,
     ) -> None:
@@ -73,7 +73,7 @@ class Scheduler:
         self._clock = AwakeClock(self._save_clocks)
         self._clocks_saved_at = time.time()
         self._saving = Background()
-        self._lanes: dict[Chat, _Lane] = {}
+        self._active: dict[Chat, _ActiveChat] = {}
         self._alarms: dict[Chat, Alarm] = {}
         self._held: set[Chat] = set()  # the chats that their driver told to wait
         self._quarantine = asyncio.Lock()  # held by the one turn that is being retried alone after a crash
@@ -84,7 +84,7 @@ class Scheduler:
 
     @property
     def running(self) -> int:
-        return sum(lane.turn is not None for lane in self._lanes.values())
+        return sum(active.turn is not None for active in self._active.values())
 
     async def start(self) -> None:
         """Wakes every chat that has an open message. This is also the recovery from a crash."""
@@ -104,7 +104,7 @@ class Scheduler:
     async def close(self) -> None:
         """Stops all turns and releases their claims, so that the next supervisor does not count a crash."""
         self._closed = True
-        tasks = [task for lane in self._lanes.values() for task in (lane.task, lane.work) if task]
+        tasks = [task for active in self._active.values() for task in (active.task, active.work) if task]
         for task in tasks:
             task.cancel()
         for alarm in self._alarms.values():
@@ -118,9 +118,9 @@ class Scheduler:
             log.warning("running turns will count this as a crash: %s", error)
 
     def on_event(self, event: EventRow) -> None:
-        if event.chat and event.type in _WAKING:
+        if event.chat and event.type in _WAKING_EVENTS:
             self.wake((event.agent_id, event.chat))
-        elif event.chat and event.type in _PROGRESS:
+        elif event.chat and event.type in _PROGRESS_EVENTS:
             self._end_quarantine((event.agent_id, event.chat))
         if event.type in (e.MessageEnded.type, e.TurnEnded.type):
             self._workers.sleep_later(event.agent_id)
@@ -133,13 +133,13 @@ class Scheduler:
         self._held.discard(chat)
         if alarm := self._alarms.pop(chat, None):
             alarm.cancel()
-        if lane := self._lanes.get(chat):
-            lane.again = True
-            if lane.turn:
-                lane.turn.may_be_steered = True
+        if active := self._active.get(chat):
+            active.woken = True
+            if active.turn:
+                active.turn.may_be_steered = True
         elif not self._closed:
-            lane = self._lanes[chat] = _Lane()
-            lane.task = asyncio.create_task(self._drive(chat, lane))
+            active = self._active[chat] = _ActiveChat()
+            active.task = asyncio.create_task(self._run_chat(chat, active))
 
     def wake_held(self) -> None:
         """Wakes the chats that drivers have told to wait, because something such as a key has arrived."""
@@ -148,15 +148,15 @@ class Scheduler:
 
     def retry_now(self, chat: Chat) -> None:
         """Wakes a chat at a person's request, without waiting out a failure that they may have fixed."""
-        self._outages.retry_if_mendable(chat)
+        self._outages.retry_if_fixable(chat)
         self.wake(chat)
 
     def interrupt(self, chat: Chat, message_id: str) -> asyncio.Task[None] | None:
         """Stops the turn of a message whose cancellation has been committed, and returns the turn's task."""
-        lane = self._lanes.get(chat)
-        if lane and lane.work and lane.turn and lane.turn.message_id == message_id:
-            lane.work.cancel()
-            return lane.work
+        active = self._active.get(chat)
+        if active and active.work and active.turn and active.turn.message_id == message_id:
+            active.work.cancel()
+            return active.work
         return None
 
     def hold_on(self, head: MessageRow) -> Hold | None:
@@ -166,13 +166,13 @@ class Scheduler:
             return of_driver  # the logged wait would end by itself, but this one would not
         if hold := logged or of_driver:
             return hold
-        lane = self._lanes.get((head.agent_id, head.chat))
-        waiting_on = lane and (lane.turn.waiting_on if lane.turn else lane.waiting_on)
+        active = self._active.get((head.agent_id, head.chat))
+        waiting_on = active and (active.turn.waiting_on if active.turn else active.waiting_on)
         return Hold("external_wait", waiting_on) if waiting_on else None
 
     def activity_of(self, head: MessageRow) -> str | None:
-        lane = self._lanes.get((head.agent_id, head.chat))
-        return lane.turn.activity if lane and lane.turn else None
+        active = self._active.get((head.agent_id, head.chat))
+        return active.turn.activity if active and active.turn else None
 
     def _logged_wait(self, head: MessageRow) -> Hold | None:
         """Returns the message's logged wait, unless it is over. Only the driver knows whether a key has come."""
@@ -187,30 +187,30 @@ class Scheduler:
         left = head.blocked_until - time.time()
         return Hold(head.blocked, f"{head.blocked_on}, for {left:.0f} s more") if left > 0 else None
 
-    async def _drive(self, chat: Chat, lane: _Lane) -> None:
+    async def _run_chat(self, chat: Chat, active: _ActiveChat) -> None:
         """The body of a chat's task: advances the chat until nothing has woken it again."""
         try:
-            while lane.again:
-                lane.again = False
+            while active.woken:
+                active.woken = False
                 try:
-                    await self._advance(chat, lane)
+                    await self._advance(chat, active)
                 except Exception as error:
-                    if lane.waiting_on != str(error):
+                    if active.waiting_on != str(error):
                         unforeseen = not isinstance(error, RoostError)
                         log.error("chat %s cannot move: %s", chat, error, exc_info=unforeseen)
-                    lane.waiting_on, lane.again = str(error) or repr(error), True
-                    await asyncio.sleep(OUTAGE_RETRY_S)
+                    active.waiting_on, active.woken = str(error) or repr(error), True
+                    await asyncio.sleep(WRITE_RETRY_S)
         finally:
-            del self._lanes[chat]
-            self._outages.stand_down(chat)
+            del self._active[chat]
+            self._outages.on_idle(chat)
 
-    async def _advance(self, chat: Chat, lane: _Lane) -> None:
+    async def _advance(self, chat: Chat, active: _ActiveChat) -> None:
         """Runs one turn of the chat's first message, or arranges to be woken when that can run."""
 
         def read(db: Queries) -> tuple[MessageRow | None, int]:
             if not (head := db.head(*chat)):
                 return None, 0
-            return head, claims.suspicion_of(db, head, ours=head.id == lane.claimed, only_suspect=self._one_crashed)
+            return head, claims.suspicion_of(db, head, ours=head.id == active.claimed, only_suspect=self._one_crashed)
 
         head, suspicion = await self._store.read(read)
         if not head or head.agent_stopped:
@@ -229,37 +229,37 @@ class Scheduler:
             self._held.add(chat)
             return
         try:
-            if suspicion >= claims.ALONE:
+            if suspicion >= claims.QUARANTINE_AT:
                 if self._quarantine.locked():
-                    lane.waiting_on = "another turn that is being retried alone after a crash"
+                    active.waiting_on = "another turn that is being retried alone after a crash"
                 await self._quarantine.acquire()
-                self._quarantined, lane.waiting_on = chat, None
+                self._quarantined, active.waiting_on = chat, None
             if shortage := self._slots.shortage(head.group):
-                lane.waiting_on = shortage
+                active.waiting_on = shortage
             async with self._slots.hold(head):
                 if shortage:
-                    lane.waiting_on = None
+                    active.waiting_on = None
                 if await driver.prepare(head):
-                    await self._take_up(lane, head, driver, suspicion)
+                    await self._claim_and_run(active, head, driver, suspicion)
         finally:
             self._end_quarantine(chat)
 
-    async def _take_up(self, lane: _Lane, head: MessageRow, driver: Driver, suspicion: int) -> None:
-        lane.again = True
-        ours = head.id == lane.claimed
+    async def _claim_and_run(self, active: _ActiveChat, head: MessageRow, driver: Driver, suspicion: int) -> None:
+        active.woken = True
+        ours = head.id == active.claimed
         message = await self._store.write(
             lambda db: claims.claim(db, head.id, suspicion, self._home, ours=ours, reads_prose=driver.reads_prose)
         )
-        lane.waiting_on = None
+        active.waiting_on = None
         if message:
-            lane.claimed = message.id
-            await self._run(lane, message)
+            active.claimed = message.id
+            await self._run(active, message)
 
-    async def _run(self, lane: _Lane, message: MessageRow) -> None:
+    async def _run(self, active: _ActiveChat, message: MessageRow) -> None:
         # No await comes between the claim and here, so `interrupt` cannot miss the turn.
-        lane.turn = turn = self._runner.new_turn(message, self._clock)
+        active.turn = turn = self._runner.new_turn(message, self._clock)
         self._store.stopwatches[message.id] = turn.stopwatch
-        lane.work = work = asyncio.create_task(self._runner.run(turn))
+        active.work = work = asyncio.create_task(self._runner.run(turn))
         try:
             await asyncio.wait([work])
             if work.cancelled():
@@ -267,7 +267,7 @@ class Scheduler:
             else:
                 work.result()
         finally:
-            lane.turn = lane.work = None
+            active.turn = active.work = None
             if not self._closed:  # at shutdown, releasing the claim still has to read the stopwatch
                 del self._store.stopwatches[message.id]
 

@@ -22,7 +22,7 @@ from roost.supervisor.turns.turn import RunningTurn
 from roost.supervisor.work.verdicts import Verdicts
 from roost.supervisor.workers.jobs import masked_output, shell_job
 
-_ATTEMPTS = 3
+_MAX_ATTEMPTS = 3
 
 Commit = Callable[[Transaction, MessageRow, e.CommandFinished], object]
 
@@ -48,8 +48,8 @@ class SetupAndCheck:
         while True:
             worker = await turn.worker()
             if not attempts or attempts[0].incarnation != worker.incarnation:
-                if len(attempts) >= _ATTEMPTS:
-                    raise RoostError("conflict", f"the agent's worker died {_ATTEMPTS} times during the {purpose}")
+                if len(attempts) >= _MAX_ATTEMPTS:
+                    raise RoostError("conflict", f"the agent's worker died {_MAX_ATTEMPTS} times during the {purpose}")
                 attempts.insert(0, e.CommandStarted(purpose, new_id("j"), command, worker.incarnation))
                 await turn.record(attempts[0])
             timeout = min(spec.check_timeout, turn.seconds_left() + limits.DEADLINE_SLACK_S)

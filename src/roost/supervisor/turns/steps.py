@@ -60,7 +60,7 @@ class WorkspaceSteps:
             TurnStep(lambda turn: True, self._ensure_directory),
             TurnStep(lambda turn: turn.message.has_replies, self._save_replies),
             TurnStep(lambda turn: turn.resolved.blueprint, lambda turn: self._provisioner.ready(turn.resolved)),
-            TurnStep(lambda turn: self._due.has_some(turn.agent_id), self._await_due_work),
+            TurnStep(lambda turn: self._due.is_pending(turn.agent_id), self._await_due_work),
             TurnStep(lambda turn: turn.message.must_take_in, self._take_in_dependencies),
             TurnStep(lambda turn: turn.message.must_set_up and turn.resolved.spec.setup, self._set_up),
             TurnStep(
@@ -69,9 +69,7 @@ class WorkspaceSteps:
         ]
 
     async def _ensure_directory(self, turn: RunningTurn) -> None:
-        await turn.despite_outage(
-            lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.resolved.spec)
-        )
+        await turn.retrying(lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.resolved.spec))
 
     async def _save_replies(self, turn: RunningTurn) -> None:
         """Writes the whole replies of its children and dependencies to files that the agent can read."""
@@ -81,8 +79,8 @@ class WorkspaceSteps:
             children = (report.message for report in reports if isinstance(report, e.ChildReported))
             return [*children, *(earlier.id for earlier in db.dependencies(turn.message_id))]
 
-        heard, outputs = await turn.read(read), self._home.outputs(turn.agent_id)
-        await turn.despite_outage(lambda: replies.save(self._store, heard, outputs))
+        message_ids, outputs = await turn.read(read), self._home.outputs(turn.agent_id)
+        await turn.retrying(lambda: replies.save(self._store, message_ids, outputs))
 
     async def _await_due_work(self, turn: RunningTurn) -> None:
         with turn.waiting("its earlier work to be saved or merged"):

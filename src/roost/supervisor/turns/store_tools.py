@@ -44,14 +44,14 @@ class StoreTools:
         """Masks and checks the call, and returns its effect. Either step may raise RoostError for the model to read."""
         match msgspec.json.decode(self.mask(msgspec.json.encode(tool).decode()), type=type(tool)):
             case Message(text):
-                return lambda db: _tell(db, parent, text)
+                return lambda db: _send_message(db, parent, text)
             case GiveUp(reason):
                 return lambda db: _give_up(db, parent, reason)
-            case Delegate() as order:
-                child = await children.plan_child(self._resolver, parent, order)
+            case Delegate() as request:
+                child = await children.resolve_child(self._resolver, parent, request)
                 return lambda db: children.spawn(db, parent, child)
-            case Spawn() as order:
-                child = await children.plan_child(self._resolver, parent, order)
+            case Spawn() as request:
+                child = await children.resolve_child(self._resolver, parent, request)
                 then = "Its result will come as a new message, once this turn is over."
                 return lambda db: f"Started {children.spawn(db, parent, child)}. {then}"
             case ListChildren(name):
@@ -65,7 +65,7 @@ class StoreTools:
         raise AssertionError(tool)
 
 
-def _tell(db: Transaction, parent: Parent, text: str) -> str:
+def _send_message(db: Transaction, parent: Parent, text: str) -> str:
     limits.check_message(text)
     if not parent.message_id:
         raise RoostError("conflict", "nobody has sent a message that this could be an answer to")
@@ -85,13 +85,16 @@ def _cron(db: Transaction, parent: Parent, cron: Cron) -> str:
     agent = lookup.agent(db, parent.agent)
     if cron.action == "add":
         when = schedule_runs.When(cron.cron, cron.every, cron.at, cron.tz)
-        return f"Added {_line(schedule_runs.add(db, agent, parent.chat or MAIN_CHAT, cron.text, when))}"
+        return f"Added {_describe_schedule(schedule_runs.add(db, agent, parent.chat or MAIN_CHAT, cron.text, when))}"
     if cron.action == "remove":
         return f"Removed {schedule_runs.remove(db, cron.id, of=agent.id).id}."
-    return "\n".join(_line(schedule_runs.view(row)) for row in db.schedules(agent.id)) or "There are no schedules."
+    return (
+        "\n".join(_describe_schedule(schedule_runs.view(row)) for row in db.schedules(agent.id))
+        or "There are no schedules."
+    )
 
 
-def _line(schedule: Schedule) -> str:
+def _describe_schedule(schedule: Schedule) -> str:
     when = described(schedule.cron, schedule.every)
     due = f"next on {shown(schedule.next_run, zone(schedule.tz))}" if schedule.next_run else "paused"
     return f"{schedule.id} ({when}; {due}; chat {schedule.chat}): {one_line(schedule.text, 200)}"

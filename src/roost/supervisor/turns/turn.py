@@ -14,7 +14,7 @@ from roost.credentials.masking import CoveredStream
 from roost.credentials.redactor import Redactor
 from roost.home.layout import Home
 from roost.link.worker_config import WorkerConfig
-from roost.store.database import Locked
+from roost.store.database import DatabaseLocked
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.store import Store
@@ -31,7 +31,7 @@ from roost.system.clock import AwakeClock, Stopwatch
 
 T = TypeVar("T")
 
-OUTAGE_RETRY_S = 1.0
+WRITE_RETRY_S = 1.0
 
 
 class TurnServices(NamedTuple):
@@ -85,7 +85,7 @@ class RunningTurn:
             return [event.logged for event in db.emitted[before:] if event.message_id == self.message_id]
 
         try:
-            effect = await self._store_tools.prepare(Parent.at_work_on(self.message), tool)
+            effect = await self._store_tools.prepare(Parent.of_message(self.message), tool)
             return await self.write(act)
         except RoostError as error:
             if not error.is_bad_input:
@@ -109,12 +109,12 @@ class RunningTurn:
     @contextlib.contextmanager
     def waiting(self, what: str) -> Iterator[None]:
         self._awaited = what
-        self._note_wait()
+        self._on_wait_changed()
         try:
             yield
         finally:
             self._awaited = None
-            self._note_wait()
+            self._on_wait_changed()
 
     def stop_the_clock(self, stopped: bool) -> None:
         self.stopwatch.set_paused(stopped or self.waiting_on is not None)
@@ -129,14 +129,20 @@ class RunningTurn:
         return await self._provisioner.plain_environment(self.agent_id, self.resolved)
 
     async def worker(self) -> Worker:
-        worker_config = self._worker_config = self._worker_config or await self._provisioner.plan(self.agent_id, self.resolved)
-        return await self.despite_outage(
+        worker_config = self._worker_config = self._worker_config or await self._provisioner.plan(
+            self.agent_id, self.resolved
+        )
+        return await self.retrying(
             lambda: self._provisioner.worker(self.agent_id, self.resolved, worker_config, self.message_id, self._stall)
         )
 
     def worker_at_hand(self) -> Worker | None:
         worker_config = self._worker_config or self._provisioner.plain_plan(self.agent_id, self.resolved)
-        return self._workers.at_hand(self.agent_id, worker_config, self.message_id) if worker_config and not worker_config.pod else None
+        return (
+            self._workers.at_hand(self.agent_id, worker_config, self.message_id)
+            if worker_config and not worker_config.pod
+            else None
+        )
 
     def mishap(self) -> str | None:
         return self._workers.mishap_of(self.agent_id)
@@ -144,9 +150,9 @@ class RunningTurn:
     def _stall(self, why: str) -> None:
         if (why or None) != self._stalled:
             self._stalled = why or None
-            self._note_wait()
+            self._on_wait_changed()
 
-    def _note_wait(self) -> None:
+    def _on_wait_changed(self) -> None:
         self.stopwatch.set_paused(self.waiting_on is not None)
         if self.waiting_on:
             self._feed.stream(self.message, STALLED, error=self.waiting_on)
@@ -161,14 +167,14 @@ class RunningTurn:
                 db.save_clock(self.message_id)
             return (change(db),)
 
-        if not (written := await self.despite_outage(lambda: self._store.write(while_running))):
+        if not (written := await self.retrying(lambda: self._store.write(while_running))):
             raise asyncio.CancelledError  # a cancellation committed first, and is on its way to this task
         return written[0]
 
     async def read(self, query: Callable[[Queries], T]) -> T:
-        return await self.despite_outage(lambda: self._store.read(query))
+        return await self.retrying(lambda: self._store.read(query))
 
-    async def despite_outage(self, action: Callable[[], Awaitable[T]]) -> T:
+    async def retrying(self, action: Callable[[], Awaitable[T]]) -> T:
         """Runs `action`, and retries it while the disk is full or the database is locked.
 
         Failing the message instead would lose its work, and could not be recorded.
@@ -178,9 +184,9 @@ class RunningTurn:
                 try:
                     return await action()
                 except RoostError as error:
-                    if error.code != "disk_full" and not isinstance(error, Locked):
+                    if error.code != "disk_full" and not isinstance(error, DatabaseLocked):
                         raise
                     self._stall(error.message)
-                await asyncio.sleep(OUTAGE_RETRY_S)
+                await asyncio.sleep(WRITE_RETRY_S)
         finally:
             self._stall("")
