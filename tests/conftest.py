@@ -1,12 +1,12 @@
 import pytest
 from hypothesis import settings
 
-from capping import cap_memory
 from chat_services import SECRET, Hook
 from harness import APIS, Roost
+from limit_checks import cap_memory
+from provider_streams import Servers
 from repos import init, obedient
 from roost.testing import ScriptedModel
-from servers import Servers
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")

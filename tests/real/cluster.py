@@ -27,7 +27,7 @@ import yaml
 from cluster_images import IMAGE, built_image
 from components import component
 from docker_engine import PATH, keep_table
-from relaying import in_background, listen_in, relay
+from port_relay import in_background, listen_in, relay
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy/kubernetes"
 NODE, NODE_IP = "node", "10.77.0.1"

@@ -21,7 +21,7 @@ from urllib.error import HTTPError
 
 from cluster import NODE, NODE_IP, STATE, STORAGE_CLASSES, VOLUMES, Api, kubeconfig, locked, waiting_for
 from cluster_images import PAUSE_IMAGE, write_images
-from relaying import in_background, relay
+from port_relay import in_background, relay
 
 SERVICE_IP = "10.78.0.1"
 PROVISIONER = "roost.test/local"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from blueprinting import TOOL, offline, refused, wheel, write
+from blueprint_files import TOOL, offline, refused, wheel, write
 from roost.testing import Reply, call
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]

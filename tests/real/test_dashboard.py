@@ -10,8 +10,8 @@ import pytest
 from playwright.sync_api import expect
 
 import repos
-import troubles
-from blueprinting import write
+import scenarios
+from blueprint_files import write
 from chromium import DESK, PHONE, chromium
 from fake_cli import create
 from harness import PATIENCE_S, until
@@ -474,8 +474,8 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(roost, visit):
     roost.run(f"{HOSTILE} {long} [fine](https://example.org/)", name="b", data_dir=roost.outside)
     (roost.outside / "MEMORY.md").write_text(HOSTILE)
     roost.fleet.schedule("b", HOSTILE, every="1d")
-    troubles.fail_then_succeed(roost, HOSTILE + long, "c")
-    troubles.hold_up(roost, HttpError(402, HOSTILE + long), "d")
+    scenarios.fail_then_succeed(roost, HOSTILE + long, "c")
+    scenarios.hold_up(roost, HttpError(402, HOSTILE + long), "d")
     page, agent = visit(size=PHONE), f"agents/{'a' * 63}"
     places = {
         "": "fine",
@@ -555,7 +555,7 @@ def test_the_fleet_is_filtered_and_its_costs_history_and_schedules_are_shown(roo
 
 
 def test_a_failure_stays_on_every_page_until_it_is_retried(roost, visit):
-    troubles.fail_then_succeed(roost)
+    scenarios.fail_then_succeed(roost)
     roost.fleet.send("next", "go", create={}, after=["a"])
     page = visit("agents/a")
     expect(page.locator(".reply")).to_have_text("Did the second.")
@@ -580,8 +580,8 @@ def test_a_failure_stays_on_every_page_until_it_is_retried(roost, visit):
 
 
 def test_a_wait_shows_its_cause_and_next_try_and_what_needs_a_person_is_in_the_inbox(roost, visit):
-    waiting = troubles.hold_up(roost, troubles.OVERLOADED, "busy")
-    troubles.hold_up(roost, troubles.NO_CREDIT, "broke")
+    waiting = scenarios.hold_up(roost, scenarios.OVERLOADED, "busy")
+    scenarios.hold_up(roost, scenarios.NO_CREDIT, "broke")
     page = visit()
     expect(page).to_have_title("(1) Roost")
     expect(card(page, "broke")).to_contain_text(re.compile("Needs credit.*top it up.*next try"))
@@ -614,7 +614,7 @@ def test_failed_work_is_merged_only_when_that_is_asked_for(roost, visit):
 
 
 def test_every_total_is_the_ledgers_whoever_has_left_and_an_estimate_is_marked(roost, visit):
-    troubles.spend_and_scatter(roost)
+    scenarios.spend_and_scatter(roost)
     page = visit()
     expect(page.locator(".tile").last).to_contain_text("$6.00")
     for group, total in {"": "$6.00", "one": "$5.00", "two": "$1.00"}.items():
@@ -626,7 +626,7 @@ def test_every_total_is_the_ledgers_whoever_has_left_and_an_estimate_is_marked(r
     assert sum(map(float, re.findall(r"\$(\d+\.\d\d)", by_agent.text_content()))) == 6
     assert sorted(by_agent.locator("a").all_text_contents()) == ["kept", "moved"]
 
-    cut = troubles.cut_a_call(roost, "cut")
+    cut = scenarios.cut_a_call(roost, "cut")
     total = f"~${6 + cut.cost_usd:.2f}"
     expect(go(page, "").locator(".tile").last).to_contain_text(total)
     expect(go(page, "fleet").locator("a.row", has_text="cut").locator(".cost")).to_have_text(f"~${cut.cost_usd:.2f}")

@@ -7,12 +7,12 @@ import threading
 
 import pytest
 
-from blueprinting import write
+from blueprint_files import write
 from clis import is_side_request
 from components import component
 from docker_engine import use_docker
-from editor import editor_of
 from harness import PATIENCE_S, until
+from mcp_editor import editor_of
 from repos import init, obedient
 from roost.testing import Reply, call
 

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from components import component
-from extending import create, turn
 from harness import until
 from roost.testing import call
+from tool_turns import create, turn
 
 pytestmark = pytest.mark.real
 

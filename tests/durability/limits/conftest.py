@@ -8,8 +8,8 @@ import itertools
 
 import pytest
 
-from capping import cap_memory
 from harness import Roost
+from limit_checks import cap_memory
 from roost.testing import ScriptedModel
 
 _numbers = itertools.count()

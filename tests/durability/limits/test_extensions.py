@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from blueprinting import publish, wheel, write
-from extending import create, turn
+from blueprint_files import publish, wheel, write
+from limit_checks import FAR, many, refused, shrunk, sparse
 from paths import FAKES
 from roost import RoostError
 from roost.core import limits
 from roost.testing import call
-from trials import FAR, many, refused, shrunk, sparse
+from tool_turns import create, turn
 
 SERVER = {"command": sys.executable, "args": ["-IS", str(FAKES / "mcp_server.py")]}
 CODE = '''

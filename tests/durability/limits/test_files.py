@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from limit_checks import FAR, bomb, many, refused, shrunk, sparse
 from repos import init
 from roost import RoostError
 from roost.core import limits
@@ -18,7 +19,6 @@ from roost.link import folder_stream
 from roost.link.files import FileBatch, FileEntry
 from roost.workspaces.requests import ANSWER, BUNDLE
 from roost.workspaces.transfer import GitWorker, Transfer
-from trials import FAR, bomb, many, refused, shrunk, sparse
 
 
 @pytest.mark.limit("COPIED_FILES", "COPIED_BYTES")

@@ -10,11 +10,11 @@ import psutil
 import pytest
 
 from harness import until
-from listening import Http
+from limit_checks import FAR, bomb, many, refused, shrunk, sparse
+from remote_api import Http
 from roost import RoostError
 from roost.core import limits
 from roost.testing import call
-from trials import FAR, bomb, many, refused, shrunk, sparse
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ import pytest
 
 from chat_services import Hook, Telegram
 from harness import until
+from limit_checks import shrunk
 from roost import RoostError
 from roost.core import events, limits
 from roost.supervisor.hosted.watching import styled_screen
 from roost.worker.hosting.outbox import Outbox
-from trials import shrunk
 
 
 def emptied(roost):

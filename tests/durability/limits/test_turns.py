@@ -12,14 +12,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from capping import cap_memory
-from extending import turn
 from harness import Roost, until
+from limit_checks import FAR, bomb, cap_memory, many, refused, shrunk, sparse
 from roost.core import limits
 from roost.link.stream import LinkLost, StreamLink
 from roost.testing import RawStream, Reply, call
-from sites import Site
-from trials import FAR, bomb, many, refused, shrunk, sparse
+from tool_turns import turn
+from web_server import Site
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import pytest
 
-from blueprinting import publish, refused, write
-from editor import editor_of
+from blueprint_files import publish, refused, write
+from mcp_editor import editor_of
 from pseudo_terminal import Screen
 from repos import commit, init
 

@@ -1,7 +1,6 @@
 """Blueprints: their sources, checks, params and removal."""
 
 import os
-import pickle
 import re
 import shutil
 import subprocess
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from blueprinting import TOOL, added, offline, publish, refused, wheel, write
+from blueprint_files import TOOL, added, offline, publish, refused, wheel, write
 from harness import PATIENCE_S, alive
 from paths import DOCS
 from repos import git, init
@@ -47,21 +46,6 @@ PROMPT = {"PROMPT.md": r"On {{topic}}, {{ tone }}, {{tags}}, {{strict}}, {{acme/
 
 def stored(roost):
     return sorted(os.listdir(roost.home / "blueprints"))
-
-
-def test_an_id_is_a_value():
-    ids = ["a/b:1.2.0-rc.2", "a/b:1.2.0-rc.10", "a/b:1.2.0", "a/b:1.10.0", "a/b:2", "a/b:latest", "a/c:0.1"]
-    assert [str(each) for each in sorted(map(PublicId.from_str, reversed(ids)))] == ids
-    assert {PublicId.from_str("Acme/Bot:1.0"), pickle.loads(pickle.dumps(PublicId("acme", "bot", "1.0")))} == {
-        PublicId("acme", "bot", "1.0")
-    }
-    assert PublicId.from_str("a/b").version == "latest"
-    for text in ("", "a", "a/b:", "a/b/c:1", "../b:1", "a/b:1.x", "a/b:1\n", "a/\N{KELVIN SIGN}:1", None):
-        with pytest.raises(ValueError, match="author/name:version") as raised:
-            PublicId.from_str(text)
-        assert isinstance(raised.value, RoostError)
-    with pytest.raises(ValueError, match="author/name:version"):
-        PublicId("a/b", "c", "1")
 
 
 def test_params_reach_the_prompt_spec_commands_and_tools_and_can_be_changed(roost):

@@ -5,12 +5,8 @@ import shutil
 import stat
 from pathlib import Path
 
-import pytest
-
-from blueprinting import publish
+from blueprint_files import publish
 from harness import until
-from roost import RoostError
-from roost.home.layout import Home
 
 SWEPT = (
     *("packages/web/index.js", "packages/notes.txt", "packages/0123456789abcdef01234567/data"),
@@ -99,15 +95,3 @@ def test_what_a_crash_has_left_of_roosts_own_is_cleared_away(roost):
     plant(roost.home, left := [f"{packages}/x", f"agents/{agent}/x", *drafts])
     fleet.up()
     until(lambda: not any((roost.home / name).exists() for name in (*left, stored)), "it to tidy up")
-
-
-def test_a_folder_is_made_private_only_if_it_is_all_roosts(tmp_path):
-    (tmp_path / "config.toml").touch()
-    tmp_path.chmod(0o777)
-    Home(tmp_path).prepare()
-    assert mode_of(tmp_path) == 0o700
-    (tmp_path / "thesis.tex").touch()
-    tmp_path.chmod(0o777)
-    with pytest.raises(RoostError, match="others can write"):
-        Home(tmp_path).prepare()
-    assert mode_of(tmp_path) == 0o777

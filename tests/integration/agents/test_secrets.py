@@ -1,51 +1,29 @@
 """Secrets, against a stand-in keyring, a loopback git server and dummy AWS files."""
 
-import base64
-import contextlib
 import json
-import subprocess
-import threading
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
 
-import repos
 from harness import FAKE_ACP, until
-from paths import FAKES
 from pseudo_terminal import Screen
 from roost import Fleet, RoostError
-from roost.testing import ScriptedModel, call
+from roost.testing import ScriptedModel
+from stored_secrets import MASK, TOKEN, check_git_with_a_granted_token, files_with, run, use_stand_in_keyring
 
 PASSWORD = "correct horse battery"
-TOKEN = "ghp_dummy0123456789"
-MASK = "[key hidden]"
 
 
 @pytest.fixture
 def roost(roost):
-    roost.env |= {
-        "PYTHONPATH": str(FAKES),
-        "PYTHON_KEYRING_BACKEND": "stand_in_keyring.StandIn",
-        "DBUS_SESSION_BUS_ADDRESS": "stand-in",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
+    use_stand_in_keyring(roost)
     return roost
 
 
 @pytest.fixture
 def no_keyring(roost):
     roost.env["PYTHON_KEYRING_BACKEND"] = "keyring.backends.null.Keyring"
-
-
-def run(command):
-    return call("exec", command=command)
-
-
-def files_with(text, *directories):
-    files = (path for directory in directories for path in directory.rglob("*") if path.is_file())
-    return [path for path in files if text.encode() in path.read_bytes()]
 
 
 def held_up(roost, name="a"):
@@ -199,74 +177,9 @@ def test_a_hosted_program_gets_its_grants_and_its_profiles_stored_key(roost):
     assert program.environ()["FAKE_KEY"] == "the-stored-key"
 
 
-@contextlib.contextmanager
-def git_server(root):
-    """`git http-backend` behind a check of the token. Gives its URL, and the credentials and paths that it saw."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            given = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
-            seen.append((given, self.path))
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            if given != f"x-access-token:{TOKEN}":
-                self.wfile.write(b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="git"\r\n\r\n')
-                return
-            path, _, query = self.path.partition("?")
-            environ = {
-                "PATH": "/usr/local/bin:/usr/bin:/bin",
-                "GIT_PROJECT_ROOT": root,
-                "GIT_HTTP_EXPORT_ALL": "1",
-                "REMOTE_USER": "u",
-                "REQUEST_METHOD": self.command,
-                "PATH_INFO": path,
-                "QUERY_STRING": query,
-                "CONTENT_TYPE": self.headers.get("Content-Type", ""),
-            }
-            answer = subprocess.run(["git", "http-backend"], input=body, env=environ, capture_output=True).stdout
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer)
-
-        do_POST = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", seen
-        finally:
-            server.shutdown()
-
-
-@pytest.mark.parametrize("runtime", ["process", pytest.param("sandbox", marks=pytest.mark.real)])
+@pytest.mark.parametrize("runtime", ["process"])
 def test_git_clones_and_pushes_with_a_granted_token(roost, tmp_path, runtime):
-    repos.git(tmp_path, "init", "--quiet", "--bare", "--initial-branch=main", "served/r.git")
-    roost.fleet.set_secret("GITHUB_TOKEN", TOKEN)
-    with git_server(tmp_path / "served") as (url, seen), git_server(tmp_path / "served") as (other, seen_by_other):
-        own = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "user.name", "GIT_CONFIG_VALUE_0": "From Spec"}
-        pushed, refused = roost.results(
-            run(
-                f"git config --global credential.helper 'store --file={roost.work}/saved' && git clone {url}/r.git && "
-                "cd r && git -c user.email=a@example.com commit --allow-empty -m One && git push origin HEAD:main; "
-                "echo $GITHUB_TOKEN"
-            ),
-            run(f"GIT_TERMINAL_PROMPT=0 git clone {other}/r.git other"),
-            secrets=["GITHUB_TOKEN"],
-            env={"GITHUB_SERVER_URL": url, **own},
-            runtime=runtime,
-            network=True,
-        )
-    assert repos.git(tmp_path / "served/r.git", "log", "--format=%an %s") == "From Spec One", pushed
-    assert MASK in pushed and "could not read Username" in refused
-    assert {given for given, _ in seen_by_other} == {""}
-    assert not any(TOKEN in path for _, path in seen)
-    assert files_with(TOKEN, tmp_path) == [roost.outside / "keyring.json"]
-
-    ask = "printf 'url=%s\\n' {} | GIT_TERMINAL_PROMPT=0 git credential fill".format  # which contacts nobody
-    urls = ("https://github.com/a/b", "http://github.com/a/b", "https://github.com.example/a/b")
-    answers = roost.results(*(run(ask(url)) for url in urls), name="b", secrets=["GITHUB_TOKEN"], runtime=runtime)
-    assert [f"password={MASK}" in answer for answer in answers] == [True, False, False]
+    check_git_with_a_granted_token(roost, tmp_path, runtime)
 
 
 def test_an_aws_grant_is_one_profiles_credentials(roost):

@@ -265,16 +265,3 @@ def test_a_hosted_agent_is_restored_without_starting_its_program(roost, tmp_path
     assert restored.would_run == {"program": [shlex.join(FAKE_ACP)]}
     assert (restored.agent.worker_pid, restored.agent.outcome) == (None, "ok")
     ask(roost, "b", "say again")
-
-
-@pytest.mark.real
-def test_it_carries_on_in_a_sandbox(roost, tmp_path):
-    init(roost.work, notes="one\n")
-    roost.model.script = obedient
-    assert roost.run(text="$ echo two >> notes", worktree=True).status == "ok"
-    roost.fleet.snapshot("a", tmp_path / "a.tgz")
-    restored = roost.fleet.restore(tmp_path / "a.tgz", name="b", runtime="sandbox")
-    assert restored.granted["network"] == ["off"]
-    ask(roost, "b", f"$ git show > seen; test -e {roost.work} || echo hidden >> seen")
-    assert Path(restored.agent.dir, "seen").read_text().endswith("+two\nhidden\n")
-    assert "without their git history" in roost.fleet.snapshot("b", tmp_path / "b.tgz").notes[0]

@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from fake_cli import create
-from listening import Http, listen
 from paths import ROOT
+from remote_api import Http, listen
 from repos import init
 from roost.testing import HttpError, call
 

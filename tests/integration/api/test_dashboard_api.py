@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness import until
-from listening import Http, afar, listen
+from remote_api import Http, afar, listen
 from roost import RoostError
 from roost.testing import Reply, call
 

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from listening import Http, listen
+from remote_api import Http, listen
 from roost.testing import call
 
 

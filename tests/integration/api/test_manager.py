@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from blueprinting import publish, wheel
+from blueprint_files import publish, wheel
 from harness import alive, kill, until
 from repos import init
 from roost import (

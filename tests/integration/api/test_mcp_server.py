@@ -13,10 +13,10 @@ import httpx2
 import pytest
 from mcp.client.streamable_http import streamable_http_client
 
-import troubles
-from blueprinting import write
-from editor import connected, editor_of
+import scenarios
+from blueprint_files import write
 from harness import FAKE_ACP, until
+from mcp_editor import connected, editor_of
 from paths import FAKES
 from repos import init, obedient
 from roost import RoostError
@@ -106,9 +106,9 @@ def test_an_editor_starts_three_agents_closes_and_later_fetches_their_results(ro
 
 def test_a_caller_sees_failures_and_waits_and_retries_them_but_not_a_persons_dependants(roost):
     roost.configure(NO_ISOLATION)
-    failure = troubles.fail_then_succeed(roost, approval="ask")
+    failure = scenarios.fail_then_succeed(roost, approval="ask")
     dependant = roost.fleet.send("mine", "go", create={"approval": "auto"}, after=["a"])
-    waiting = troubles.hold_up(roost, troubles.OVERLOADED, "busy", approval="ask")
+    waiting = scenarios.hold_up(roost, scenarios.OVERLOADED, "busy", approval="ask")
     with editor_of(roost) as editor:
         read = editor.ok("get_messages", agent_id="a")
         assert texts(read) == [("assistant", "Did the second.")]

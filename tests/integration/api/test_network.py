@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from certificates import certify
 from fake_cli import create, shows
 from harness import PATIENCE_S, until
-from listening import Http, afar, certify, listen
 from pseudo_terminal import Screen
+from remote_api import Http, afar, listen
 from roost import AsyncFleet, Fleet, RoostError
-from roost.config.api import check_host_and_origin
 from roost.testing import call
 
 
@@ -225,26 +225,6 @@ def test_a_remote_client_gives_away_nothing_of_its_machine(tmp_path, caplog):
     for bad in ("localhost:1", "ftp://localhost", "http://me:hunter2@localhost", "http://localhost:port", "http://"):
         assert "hunter2" not in (error := refused(Fleet, url=bad, environ={})).message
         assert error.code == "invalid_input"
-
-
-def test_the_rule_for_host_and_origin():
-    for host, origin, names in [
-        ("localhost:1", "http://localhost:1", ()),
-        ("[::1]:1", None, ()),
-        ("Box.test.", None, ["box.test:7411"]),
-        ("192.0.2.1:1", "https://192.0.2.1:1", ["0.0.0.0"]),
-    ]:
-        check_host_and_origin(host, origin, names)
-    for host, origin, names in [
-        (None, None, ()),
-        ("192.0.2.1", None, ["127.0.0.1"]),
-        ("other.test", "http://other.test", ["0.0.0.0"]),
-        ("localhost.other.test", None, ()),
-        ("localhost@other.test", None, ()),
-        ("localhost:1", "http://localhost:2", ()),
-        ("localhost:1", "null", ()),
-    ]:
-        assert refused(check_host_and_origin, host, origin, names).code == "forbidden"
 
 
 def test_a_listener_that_cannot_start_says_why_and_locks_nobody_out(roost):

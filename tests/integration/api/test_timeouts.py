@@ -15,10 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from certificates import certify
 from harness import PATIENCE_S, until
-from listening import afar, certify, listen
 from paths import FAKES
 from pseudo_terminal import Screen
+from remote_api import afar, listen
 from roost import AsyncFleet, Fleet, RoostError
 from roost.client.deadline import ANSWER_GRACE_S, START_GRACE_S
 from roost.testing import Reply, call

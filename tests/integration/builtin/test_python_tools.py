@@ -2,12 +2,11 @@
 
 import pytest
 
-import roost as package
-from extending import create, finish, turn, worker_pid
 from harness import alive, kill
 from paths import DOCS
 from roost import RoostError
 from roost.testing import call
+from tool_turns import create, finish, turn, worker_pid
 
 TOOLS = '''\
 from __future__ import annotations
@@ -76,11 +75,6 @@ def tool_file(path, name, value):
     if not (helpers := path.with_name("helpers.py")).exists():
         helpers.write_text(f"WORD = {path.parent.name!r}")
     return path
-
-
-def test_a_marked_function_stays_as_it_was():
-    assert package.tool(double := lambda x: 2 * x) is package.tool(name="twice", timeout=5)(double) is double
-    assert double(2) == 4
 
 
 def test_functions_are_described_checked_and_contained(roost):

@@ -1,6 +1,6 @@
 """What a shell is offered. tests/real has the shells themselves."""
 
-import troubles
+import scenarios
 from roost.testing import call
 
 
@@ -21,6 +21,6 @@ def test_names_are_offered_only_by_a_supervisor_that_is_already_running(roost):
 
 def test_a_request_is_offered_only_to_the_commands_that_can_decide_it(roost):
     approval = roost.run(call("exec", command="true"), approval="ask").request
-    troubles.hold_up(roost, troubles.NO_CREDIT, "broke")
+    scenarios.hold_up(roost, scenarios.NO_CREDIT, "broke")
     assert [request.kind for request in roost.fleet.requests()] == ["approval", "action"]
     assert [offered(roost, f"{command} ") for command in ("approve", "deny", "answer")] == [[approval], [approval], []]

@@ -9,11 +9,11 @@ import sys
 
 import pytest
 
-from extending import turn
 from harness import Roost, until
 from paths import FAKES
 from roost import RoostError
 from roost.testing import ScriptedModel, call
+from tool_turns import turn
 
 SAVED = {
     "bom-crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),

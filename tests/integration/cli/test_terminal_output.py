@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-import troubles
+import scenarios
 from harness import PATIENCE_S, alive
 from pseudo_terminal import Screen
 from roost.testing import Cut, Reply, call
@@ -134,23 +134,23 @@ def test_the_demo_tells_of_an_outage_and_stops_at_what_only_a_person_can_mend(ro
     def as_in_a_terminal():  # a job in the background ignores SIGINT, and so would all that it starts
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    errors = [troubles.OVERLOADED]
+    errors = [scenarios.OVERLOADED]
     roost.model.script = lambda _: errors[0]
     demo = roost.popen("demo", "--model", "openai:lazy", preexec_fn=as_in_a_terminal)
     assert any("waits on an overload" in line for line in demo.stdout)
     demo.send_signal(signal.SIGINT)
     assert "Traceback" not in demo.communicate(timeout=PATIENCE_S)[1]
 
-    errors[0] = troubles.NO_CREDIT
+    errors[0] = scenarios.NO_CREDIT
     said = roost.cli("demo", "--model", "openai:lazy", code=2).stderr
     assert "top it up" in said and "then run the demo again" in said and "roost retry" not in said
 
 
 def test_the_table_of_a_wait_keeps_failures_waits_and_estimates_in_sight(roost):
-    roost.configure(troubles.A_DOLLAR_A_CALL)
-    failure = troubles.fail_then_succeed(roost)
-    cut = troubles.cut_a_call(roost, "cut")
-    troubles.hold_up(roost, troubles.OVERLOADED, "busy")
+    roost.configure(scenarios.A_DOLLAR_A_CALL)
+    failure = scenarios.fail_then_succeed(roost)
+    cut = scenarios.cut_a_call(roost, "cut")
+    scenarios.hold_up(roost, scenarios.OVERLOADED, "busy")
     done = roost.cli("wait", "a", "cut", "busy", "--timeout", "0", code=124)
     rows = {line.split()[0]: line for line in done.stdout.splitlines()}
     assert "failed" in rows["a"] and roost.fleet.result(failure).error[:15] in rows["a"]

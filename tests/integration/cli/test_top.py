@@ -11,12 +11,11 @@ from unittest.mock import patch
 from textual import events
 
 import repos
-import troubles
+import scenarios
 from fake_cli import create, shows
 from harness import PATIENCE_S, until
-from listening import afar, listen
 from pseudo_terminal import Display
-from roost.cli.top import lines
+from remote_api import afar, listen
 from roost.cli.top.app import Top
 from roost.cli.top.card import READING_S, Card
 from roost.cli.top.prose import NEXT_LETTER_S
@@ -148,13 +147,13 @@ async def test_the_total_cost_does_not_fall_when_part_of_it_becomes_unknown(roos
 
 @piloted
 async def test_totals_are_the_ledgers_and_an_estimate_is_marked(roost):
-    troubles.spend_and_scatter(roost)
+    scenarios.spend_and_scatter(roost)
     async with top(roost, "one") as you:
         await you.sees("at work  $5.00")
         assert you.listed == ["kept"]
         await you.presses("A")
         await you.sees("at work  $6.00")
-        cut = troubles.cut_a_call(roost, "cut")
+        cut = scenarios.cut_a_call(roost, "cut")
         await you.chooses("cut")
         await you.sees(f"at work  ~${6 + cut.cost_usd:.2f}", f"~${cut.cost_usd:.2f} ·", "counts as an estimated $")
 
@@ -169,7 +168,7 @@ async def test_totals_are_the_ledgers_and_an_estimate_is_marked(roost):
 
 @piloted
 async def test_a_failure_stays_until_it_is_retried(roost):
-    troubles.fail_then_succeed(roost, f"refused {NASTY}")
+    scenarios.fail_then_succeed(roost, f"refused {NASTY}")
     roost.fleet.send("next", "go", create={}, after=["a"])
     async with top(roost, size=(240, 30)) as you:
         await you.chooses("a")
@@ -190,8 +189,8 @@ async def test_a_failure_stays_until_it_is_retried(roost):
 
 @piloted
 async def test_a_wait_shows_its_cause_and_next_try_and_can_be_cut_short(roost):
-    waiting = troubles.hold_up(roost, troubles.OVERLOADED, "busy")
-    troubles.hold_up(roost, troubles.NO_CREDIT, "broke")
+    waiting = scenarios.hold_up(roost, scenarios.OVERLOADED, "busy")
+    scenarios.hold_up(roost, scenarios.NO_CREDIT, "broke")
     async with top(roost, size=(100, 30)) as you:
         await you.sees("1 needs you", "▲ no credit", "Waiting on more credit", "R retry now", without="approve")
         await you.chooses("busy")
@@ -371,13 +370,6 @@ async def test_a_long_transcript_scrolls_back_and_keeps_its_place(roost):
         await you.sees("Heard first", without=before.rpartition("\n")[2] + "more lines")
         await you.presses("end")
         await you.sees("Heard news")
-
-
-def test_code_stays_code_when_its_beginning_is_cut_off(monkeypatch):
-    monkeypatch.setattr(lines, "MOST_LINES", 4)
-    reply = "```\n" + "__init__(*a*)\n" * 9 + "```\n*Done*"
-    shown = [line.text.strip() for line in lines.markdown(reply, 40)]
-    assert shown == ["", "__init__(*a*)", "__init__(*a*)", "", "Done"]
 
 
 @piloted

@@ -8,8 +8,6 @@ import fake_cli
 from fake_cli import create, turns
 from harness import kill, until
 from repos import commit, git, init
-from roost.config.profiles import parse_profile
-from roost.core.shell import last_program
 
 ADVICE = "All done. To tidy up, run:\ntouch ran"
 ECHO = """
@@ -25,13 +23,6 @@ class Echo(roost.Agent):
 
 def typed(roost):
     return [turn["text"] for turn in turns(roost)]
-
-
-def test_which_profiles_and_command_lines_are_known_to_read_prose():
-    tables = {"mycli": {}, "psql": {"prose": False}, "bash": {}}
-    assert [parse_profile(name, table, None).reads_prose for name, table in tables.items()] == [True, False, False]
-    lines = ("cd web && A=1 exec claude -c", "claude; bash", "$CLI", "")
-    assert [last_program(line) for line in lines] == ["claude", "bash", "", ""]
 
 
 def test_a_shell_is_typed_neither_a_reply_nor_the_name_of_an_attachment(roost):

@@ -1,8 +1,6 @@
 """The `python` kind, and the `task` and `thread` runtimes."""
 
 import json
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,19 +8,10 @@ import psutil
 import pytest
 
 from harness import alive, kill, until
-from paths import FAKES
+from python_agents import AGENTS, create, say
 from roost import RoostError
 
-AGENTS = FAKES / "agents.py"
 RUNTIMES = ["task", "thread", "process"]
-
-
-def create(roost, which, name="a", **spec):
-    return roost.fleet.create(name, **{"kind": "python", "program": f"{AGENTS}:{which}", "dir": roost.work, **spec})
-
-
-def say(roost, text, name="a", **options):
-    return roost.wait(roost.fleet.send(name, text, **options).id)
 
 
 def log(roost, name="a"):
@@ -259,32 +248,6 @@ def test_failed_starts_leave_no_modules_in_the_shared_worker(roost):
         replies.append(roost.run(name=name, kind="python", program=f"{roost.work}/bot.py:Bot", runtime="task").reply)
         roost.fleet.stop(name)
     assert json.loads(replies[3]) == [json.loads(replies[0])[0], 4444]
-
-
-@pytest.mark.real
-def test_a_stop_that_overtakes_a_start_leaves_nothing_running(roost):
-    roost.env["ROOST_PAUSE_AT"] = "after:agent.started:1"
-    for name in (names := list("abcdef")):
-        create(roost, "Watcher", name, runtime="sandbox", stopped=True)  # slow to plan, one after another
-    supervisor = roost.fleet.status().pid
-    with ThreadPoolExecutor() as pool:
-        starting = pool.submit(roost.fleet.batch, "start", names)
-        until(lambda: psutil.Process(supervisor).status() == psutil.STATUS_STOPPED)
-        stopping = pool.submit(roost.fleet.batch, "stop", names)
-        os.kill(supervisor, signal.SIGCONT)
-    assert starting.result() and stopping.result()
-    assert {(agent.state, agent.worker_runtime) for agent in roost.fleet.agents()} == {("exited", None)}
-
-
-@pytest.mark.real
-def test_an_isolated_agent_gains_no_file_through_a_child(roost):
-    own, private = roost.work / "agents.py", roost.outside / "private.py"
-    for file in (own, private):
-        file.write_text(AGENTS.read_text())
-    create(roost, "Probe", runtime="sandbox", program=f"{own}:Probe")
-    assert say(roost, "fan 1").reply == "0"
-    assert say(roost, f"shell ln -sf {private} {own}").reply == "0"
-    assert "must be in its parent's file" in say(roost, "fan 1").error
 
 
 def test_secrets_and_a_budget(roost):

@@ -8,7 +8,6 @@ from fake_cli import create, reaches, shows
 from roost import AsyncFleet, RoostError
 from roost.client.terminal import follow_screens
 from roost.core import limits
-from roost.supervisor.hosted.watching import styled_screen
 
 COLOURS = (
     r"seq 2500; printf '\e[H\e[2J\e[1;31mred\e[m \e[2;3;4;7;9;38;2;1;2;255;48;5;200mall\e[m\n"
@@ -94,23 +93,3 @@ def test_following_holds_up_no_message_and_outlasts_the_supervisor(roost):
     with pytest.raises(RoostError, match="the program has exited"):
         asyncio.run(asyncio.wait_for(follow(), 30))
     assert "\n49\n" in seen[-1]
-
-
-@pytest.mark.parametrize(
-    "lines",
-    [None, "[]", "{", '[[{"text":"abc"}]]', '[[{"text":"a","fg":"red;top:0"}]]', '[[{"text":"a","bg":256}]]'],
-)
-def test_a_senseless_screen_from_a_worker_is_refused(lines):
-    class Worker:
-        secrets = ()
-
-        async def ask(self, *_):
-            drawn = f'{{"text":"","title":"","columns":2,"rows":1,"cursor":[0,0],"lines":{self.lines}}}'
-            return {"styled": drawn.encode()} if self.lines else {"text": "as an older worker answers"}
-
-    worker = Worker()
-    worker.lines = r'[[{"text":"a\u001b"}]]'
-    assert asyncio.run(styled_screen(worker)).text == "a"
-    worker.lines = lines
-    with pytest.raises(RoostError, match="malformed" if lines else "too old"):
-        asyncio.run(styled_screen(worker))

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-import troubles
+import scenarios
 from harness import FAKE_ACP, until
 from roost import RoostError
 from roost.testing import Reply
@@ -64,7 +64,7 @@ def test_a_leader_directs_only_its_children_and_does_not_keep_the_one_slot_from_
 
 def test_a_leader_is_told_what_a_child_waits_on(roost):
     text = script(("send_message", {"agent_id": "one", "message": "first"}))
-    message = roost.spawn(troubles.OVERLOADED, text=text, kind="acp", program=shlex.join(FAKE_ACP), team=True).id
+    message = roost.spawn(scenarios.OVERLOADED, text=text, kind="acp", program=shlex.join(FAKE_ACP), team=True).id
     until(lambda: roost.fleet.result(message).cause, "the child to wait")
     (listed,) = replies(roost.wait(roost.fleet.send("a", script(("list_agents", {}))).id).reply)
     (child,) = listed["agents"]

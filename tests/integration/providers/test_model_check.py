@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from listening import certify
+from certificates import certify
 from roost.testing import HttpError, Reply, call
-from sites import Site
+from web_server import Site
 
 LIST = call("list_dir", path=".")
 

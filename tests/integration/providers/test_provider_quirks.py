@@ -4,8 +4,8 @@ import json
 
 import psutil
 
+from provider_streams import chat, chunk, message, piece, read, response, text, use
 from roost.testing import HttpError, RawStream, Reply, call
-from servers import chat, chunk, message, piece, read, response, text, use
 
 READ_A, READ_B = '{"path": "a"}', '{"path": "b"}'
 

@@ -22,8 +22,8 @@ from openai.types.responses import ResponseStreamEvent
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from typing_extensions import get_type_hints, is_typeddict
 
-from gateway import ask, prompt_for
 from harness import APIS
+from model_calls import ask, prompt_for
 from roost.core.events import Call
 from roost.core.images import Image
 from roost.providers.wire import Answered, Replied, Said, ToolAnswer

@@ -5,18 +5,16 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 
 import pytest
 
-from authorities import issue_chain
+from certificates import issue_chain
 from harness import alive, kill, until
 from paths import FAKES
 from repos import init
 from roost import RoostError
 from roost.testing import call
-from roost.worker.sessions import recorded
-from sites import Site
+from web_server import Site
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the imitation is for Linux")
 
@@ -59,18 +57,6 @@ def test_what_a_command_left_in_the_background_ends_with_its_agent(roost, system
     roost.fleet.down()
     assert not alive(roost.pid_in("neighbour"))
     assert not list(roost.home.glob("run/*.sessions"))
-
-
-def test_a_session_whose_id_has_gone_to_a_stranger_is_left_alone(tmp_path):
-    record = tmp_path / "sessions"
-    with subprocess.Popen(["sleep", "600"], start_new_session=True) as process:
-        try:
-            record.write_text(str(process.pid))
-            assert recorded(record) == {process.pid}
-            os.utime(record, (time.time() - 60,) * 2)
-            assert recorded(record) == set()
-        finally:
-            process.kill()
 
 
 def test_a_terminal_knows_its_program_though_its_arguments_cannot_be_read(roost, system, unreadable):

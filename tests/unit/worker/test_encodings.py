@@ -6,7 +6,6 @@ from harness import needs_chardetng
 from roost.core import text
 from roost.core.jobs import Basis
 from roost.core.tools import EditFile, ReadFile, WriteFile
-from roost.testing import call
 from roost.worker.editing import edit_file, write_file
 from roost.worker.reading import read_file
 from roost.worker.textfile import ToolError
@@ -73,11 +72,3 @@ def test_line_ends_change_only_when_they_are_the_edit_and_no_change_is_reported_
         assert edit(path, old, new, replace_all=True).startswith("Edited") and path.read_bytes() == result
         with pytest.raises(ToolError, match="Nothing changed"):
             edit(path, old, new, replace_all=True)
-
-
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-32"])
-def test_a_secret_in_another_encoding_is_masked_however_it_is_read(roost, encoding):
-    (roost.work / ".env").write_text("# Schlüssel für die Datenbank\nDB_PASSWORD=größe-Xk29fLq81Zr7\n", encoding)
-    read, printed = roost.results(call("read_file", path=".env"), call("exec", command="cat .env"))
-    printed = printed.replace("\0", "")
-    assert "Schlüssel" in read and "DB_PASSWORD" in printed and "Xk29fLq81Zr7" not in read + printed

@@ -1,7 +1,6 @@
 """A server that answers a request which is too long for it, having read only a part."""
 
 import asyncio
-import json
 import random
 
 import pytest
@@ -12,8 +11,6 @@ from roost.core.spec import Spec
 from roost.providers.prompt import Prompt
 from roost.providers.truncation import LastCount, context_size, missed_some
 from roost.providers.wire import Replied, Said
-from roost.testing import RawStream
-from servers import chunk
 
 WORDS = ["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog", "and", "then", "sleeps"]
 
@@ -64,23 +61,3 @@ def test_a_first_count_of_exactly_a_usual_context_shows_a_small_cut_too():
 def test_the_context_size_that_a_cut_shows():
     assert (context_size(4096, None), context_size(2050, None)) == (4096, 4096)
     assert context_size(2500, LastCount(3900, 1)) == 3900
-
-
-def test_the_reply_is_discarded_and_paid_for_and_later_requests_fit(roost):
-    def reads_at_most_8192(request):
-        sizes.append(len(json.dumps(request.body)) // 4)
-        usage = {"prompt_tokens": min(sizes[-1], 8192), "completion_tokens": 0}
-        said = "From a part." if sizes[-1] > 8192 else "From all."
-        return RawStream([chunk(content=said), chunk("stop"), {"choices": [], "usage": usage}])
-
-    sizes = []
-    roost.model.script = reads_at_most_8192
-    roost.configure('[prices."openai:scripted"]\ninput = 1\noutput = 1\n')
-    receipt = roost.run(text=prose(20_000))
-    assert (receipt.status, receipt.reply, len(sizes)) == ("ok", "From all.", 2)
-    assert receipt.cost_usd == pytest.approx((8192 + sizes[1]) / 1e6)
-    assert "read only 8,192 tokens" in receipt.warnings[0] and "does not fit" in receipt.warnings[1]
-
-    roost.fleet.restart()
-    assert roost.wait(roost.fleet.send("a", prose(5000)).id).reply == "From all."
-    assert max(sizes[1:]) <= 8192

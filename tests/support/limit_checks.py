@@ -1,11 +1,13 @@
-"""For the trials in limits/."""
+"""For tests of the stated limits: a memory cap, smaller limits, and oversized input."""
 
 import contextlib
+import shutil
 import zlib
 from pathlib import Path
 
 import pytest
 
+from paths import FAKES
 from roost import RoostError
 
 FAR = 64 * 2**30  # a file of this size takes no room, since it is all one hole
@@ -50,3 +52,12 @@ def bomb(start=b"", filler=b" "):
     packer = zlib.compressobj(wbits=31)
     head, block = (packer.compress(data) + packer.flush(zlib.Z_FULL_FLUSH) for data in (start, filler * 2**20))
     return head + block * 4096
+
+
+def cap_memory(roost):
+    """Gives the folder in which a file, named after a limit, holds the value that is to stand in for it."""
+    site = roost.home.with_name("site")
+    site.mkdir()
+    shutil.copy(FAKES / "capped_site.py", site / "sitecustomize.py")
+    roost.env["PYTHONPATH"] = str(site)
+    return site

@@ -1,4 +1,4 @@
-"""Calls a scripted model through the real gateway, with no supervisor."""
+"""Calls a scripted model through the real model client, with no supervisor."""
 
 import asyncio
 

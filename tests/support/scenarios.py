@@ -1,4 +1,4 @@
-"""Fleets in trouble, for the tests of what each face shows of them."""
+"""Puts agents into failure, waiting and spending states, for the tests of what each face shows."""
 
 import threading
 

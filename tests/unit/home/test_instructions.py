@@ -1,10 +1,5 @@
 """AGENTS.md and CLAUDE.md, from a repository's top down to the workspace."""
 
-import re
-
-import pytest
-
-from repos import init
 from roost.builtin.fitting import fit_instructions
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
@@ -22,18 +17,6 @@ def read(top, workspace, runtime="process", root=None):
     setup = ResolvedSpec(Spec(dir=str(top / workspace), runtime=runtime), None, {}, root=root and str(top / root))
     found = read_instructions(Home(str(top / "home")), setup, warnings := [])
     return list(found.values()), warnings
-
-
-@pytest.mark.parametrize("worktree", [False, True])
-def test_each_folder_from_the_top_down_gives_one_file(roost, worktree):
-    plant(roost.work.parent, {"AGENTS.md": "Rule above"})
-    files = {"AGENTS.md": "top", "CLAUDE.md": "unused", "a/CLAUDE.md": "a", "a/b/c/AGENTS.md": "c", "d/AGENTS.md": "d"}
-    plant(roost.work, {name: f"Rule {text}" for name, text in files.items()})
-    init(roost.work)
-    assert not roost.run("Done.", dir=roost.work / "a/b/c", worktree=worktree).warnings
-    system = roost.model.requests[-1].system
-    assert re.findall(r"Rule (\w+)", system) == ["top", "a", "c"]
-    assert f"{roost.fleet.agent('a').dir}/AGENTS.md" in system
 
 
 def test_only_the_projects_own_repository_counts(tmp_path):

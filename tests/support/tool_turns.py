@@ -1,4 +1,4 @@
-"""For tests of MCP and Python tools."""
+"""Runs a turn with MCP or Python tools, and gives what the model saw."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Finding and entering a cluster, and its settings. A stand-in server refuses everything, and says to whom."""
+"""Finding and entering a cluster. A stand-in server refuses everything, and says to whom."""
 
 import http.server
 import json
@@ -8,13 +8,9 @@ import threading
 
 import pytest
 
-from paths import DOCS
-from roost import RoostError
+from limit_checks import shrunk
 from roost.core import limits
-from roost.home.files import load_config
-from roost.home.layout import Home
 from roost.testing import call
-from trials import shrunk
 
 
 class Refuser(http.server.BaseHTTPRequestHandler):
@@ -86,27 +82,3 @@ def test_a_kubeconfig_is_read_as_kubectl_reads_it_and_its_faults_are_named(roost
         with shrunk(roost, KUBECONFIG_BYTES=second.stat().st_size - less):
             assert expected in roost.run(name=f"b{less}", runtime="kubernetes").waiting_on
     assert not list(roost.home.glob("volumes/*"))
-
-
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ('namespce = "a"', "did you mean 'namespace'"),
-        ('namespace = "../secrets"', "namespace: use up to 63 lower-case"),
-        ('storage_size = "10GB"', "'10GB' is not a quantity"),
-        ('limits.memory = "1Gi"', "set memory_limit instead"),
-        ("pod_template.containers = {}", "the known ones are metadata, spec"),
-        ("start_timeout = 0", "must be more than 0"),
-    ],
-)
-def test_a_bad_setting_names_its_fix(tmp_path, line, expected):
-    (tmp_path / "config.toml").write_text(f"[kubernetes]\n{line}")
-    with pytest.raises(RoostError, match=r"in \[kubernetes\]") as refusal:
-        load_config(Home(tmp_path))
-    assert expected in refusal.value.message
-
-
-def test_the_example_settings_load(tmp_path):
-    page = DOCS / "kubernetes.md"
-    (tmp_path / "config.toml").write_text(page.read_text().split("## Settings")[1].split("```")[1].removeprefix("toml"))
-    assert load_config(Home(tmp_path)).kubernetes.start_timeout == 300

@@ -1,9 +1,7 @@
 """A supervisor on a loopback port, and a client that has nothing else in common with it."""
 
 import http.client
-import ipaddress
 import json
-from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 
@@ -38,21 +36,3 @@ class Http:
     def __call__(self, *request, **options):
         with self.open(*request, **options) as response:
             return response.status, json.load(response)
-
-
-def certify(directory):
-    """Writes a self-signed cert.pem for 127.0.0.1, and its key.pem."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes
-    from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=roost")
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    (directory / "cert.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
-    (directory / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))

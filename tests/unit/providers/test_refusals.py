@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from gateway import ask, prompt_for
 from harness import APIS
+from model_calls import ask, prompt_for
 from roost.core.events import Call
 from roost.core.images import Image
 from roost.providers.failure import ModelError

@@ -1,15 +1,19 @@
 """Money, durations and times, as people and models type them."""
 
+import contextlib
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from roost import RoostError
 from roost.config.config import parse_config
+from roost.core import limits
 from roost.core.quantities import dollars, seconds
 from roost.core.timing import checked_timing, parse_timing
-from roost.testing import call
+from strategies import made_of, some
 
 PARIS = ZoneInfo("Europe/Paris")
 NOW = datetime(2031, 5, 6, 14, 0, tzinfo=PARIS).timestamp()
@@ -78,12 +82,24 @@ def test_the_config_takes_them():
     assert (*read, config.retention.trash) == (20, 5, 0.25, 14 * 86400)
 
 
-def test_flags_and_tools_take_them(roost):
-    roost.configure('[prices."openai:scripted"]\ninput = 0\noutput = 0')
-    spec = roost.json("create", "b", "--budget-usd", "$2", "--max-time", "1w")["spec"]
-    assert (spec["budget_usd"], spec["max_time"]) == (2, 604_800)
-    _, ran, refused = roost.results(
-        call("cron", action="add", text="Tea", at="in 20 minutes"),
-        *(call("exec", command="echo ran", timeout=timeout) for timeout in ("2m", "2M")),
-    )
-    assert len(roost.fleet.schedules()) == 1 and "ran" in ran and "minutes or months" in refused
+@some
+@given(st.integers(0, 10**6), st.sampled_from([("", 1), ("s", 1), ("m", 60), (" H", 3600), ("d ", 86400)]))
+def test_a_duration_is_its_number_times_its_unit_up_to_the_limit(hundredths, unit):
+    text, expected = f"{hundredths / 100}{unit[0]}", hundredths / 100 * unit[1]
+    with contextlib.nullcontext() if expected <= limits.DURATION_S else pytest.raises(RoostError, match="at most"):
+        assert seconds(text, "it") == expected
+
+
+@some
+@given(
+    st.sampled_from(["cron", "every", "at"]),
+    made_of(
+        "1", "0", "24", "9999", ".", ":", "-", "+", "T", " ", "m", "d", "e", "nan", "٣", "* ", "2031-03-30", most=5
+    ),
+)
+@example("at", "0:00")
+def test_any_time_is_refused_or_comes_in_the_future(field, text):
+    now, given = 1_900_000_000.0, {"cron": None, "every": None, "at": None, field: text}
+    with contextlib.suppress(RoostError):
+        assert now < parse_timing(**given, tz="Europe/Paris", now=now).next_after(now) < now + 101 * 366 * 86400
+        assert field != "every" or 1 <= seconds(text, field) <= limits.DURATION_S
