@@ -1,3 +1,5 @@
+"""The fixtures that all tests share."""
+
 import pytest
 from hypothesis import settings
 

@@ -1,3 +1,5 @@
+"""Fixtures for the real coding CLIs and runtimes."""
+
 import contextlib
 from pathlib import Path
 

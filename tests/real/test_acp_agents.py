@@ -9,7 +9,7 @@ import pytest
 from harness import alive, until
 from roost.testing import HttpError, Reply
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(240)]
+pytestmark = pytest.mark.timeout(240)
 
 
 @pytest.mark.parametrize(("name", "after_denial"), [("claude", "ok"), ("codex", "cancelled")])

@@ -8,7 +8,7 @@ from harness import until
 from repos import git, init
 from roost.testing import call
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(180)]
+pytestmark = pytest.mark.timeout(180)
 both = pytest.mark.parametrize("name", ["claude", "codex"])
 
 PRICE = "input = 1000\ncache_read = 100\noutput = 5000\n"

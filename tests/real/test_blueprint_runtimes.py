@@ -5,7 +5,7 @@ import pytest
 from blueprint_files import TOOL, offline, refused, wheel, write
 from roost.testing import Reply, call
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.timeout(300)
 
 BODY = """
 [spec]

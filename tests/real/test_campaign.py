@@ -11,7 +11,7 @@ import pytest
 import roost
 from paths import ROOT
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 # By the start of the violation that it should cause: the file, a line of it, and what that becomes.
 BREAKS = {

@@ -8,7 +8,7 @@ import pytest
 from harness import until
 from roost.testing import HttpError, Reply
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(240)]
+pytestmark = pytest.mark.timeout(240)
 
 
 def waits_for(roost, message, cause):

@@ -6,8 +6,6 @@ from components import component
 from harness import until
 from roost.testing import call
 
-pytestmark = pytest.mark.real
-
 SHELLS = {
     "bash": ("--norc", 'eval "$(roost completion bash)"'),
     "zsh": ("-f", 'autoload compinit; compinit -u; eval "$(roost completion zsh)"'),

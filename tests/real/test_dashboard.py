@@ -18,7 +18,6 @@ from harness import PATIENCE_S, until
 from roost.core.spec import Spec, change
 from roost.testing import HttpError, Reply, call
 
-pytestmark = pytest.mark.real
 expect.set_options(timeout=1000 * PATIENCE_S)
 
 HOSTILE = (

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from components import component, for_the_index
 from paths import ROOT
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 (EXTRAS,) = (Requirement(line).extras for line in PROJECT["optional-dependencies"]["all"])

@@ -14,7 +14,7 @@ from cluster_images import IMAGE
 from roost.runtimes.kubernetes.api import RIGHTS
 from roost.testing import call
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.timeout(300)
 
 # It notes its arguments and the names in a build's context, and fails at the command that a file beside it names.
 STAND_IN_ENGINE = """#!/bin/sh

@@ -10,7 +10,7 @@ from docker_engine import BASE_IMAGE, use_docker
 from harness import until
 from roost.testing import Reply, call
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.timeout(300)
 
 
 @pytest.fixture

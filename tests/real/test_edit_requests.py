@@ -6,7 +6,7 @@ from harness import until
 from roost.testing import call
 from roost.worker.diffs import CHANGED_MEANWHILE
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(180)]
+pytestmark = pytest.mark.timeout(180)
 kinds = pytest.mark.parametrize("kind", ["terminal", "acp"])
 
 CONFIG = "".join(f"line {number}\n" for number in range(1, 49)) + "port = 80\nadmin = 8010\n"

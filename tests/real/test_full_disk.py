@@ -10,8 +10,6 @@ from harness import Roost, kill, until
 from paths import FAKES
 from roost.testing import call
 
-pytestmark = pytest.mark.real
-
 GATED = "echo $$ > pid; echo ran >> effects; until [ -e go ]; do sleep 0.02; done; echo finished"
 
 

@@ -17,7 +17,7 @@ import pytest
 from components import component, for_the_index
 from paths import ROOT
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 WAYS = [("wheel", "3.11"), ("git", "3.13"), ("git", "3.11"), ("wheel", "3.13")]
 NOBODY = pwd.getpwnam("nobody")

@@ -9,7 +9,7 @@ from components import component, for_the_index
 from repos import git, init
 from roost.core.checkouts import pointed_at, with_startup
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.timeout(300)
 
 PIP = "python -m pip install --no-index --no-build-isolation -e ."
 UV = "uv pip install --offline --no-build-isolation -e ."

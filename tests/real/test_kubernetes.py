@@ -17,7 +17,7 @@ from harness import PATIENCE_S, until
 from pseudo_terminal import Screen
 from roost.testing import Reply, call
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.timeout(400)
 
 CLAIMS = "persistentvolumeclaims"
 WAITING = "echo once >> ~/ran; until [ -e ~/go ]; do sleep 0.1; done; cat ~/ran"

@@ -15,7 +15,6 @@ from roost import RoostError
 from roost.testing import call
 
 pytestmark = [
-    pytest.mark.real,
     pytest.mark.timeout(300),
     pytest.mark.parametrize("runtime", ["kubernetes"], indirect=True),
     pytest.mark.usefixtures("runtime"),

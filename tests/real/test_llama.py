@@ -12,8 +12,6 @@ from components import component
 from harness import until
 from roost.testing import call
 
-pytestmark = pytest.mark.real
-
 CONTEXT_TOKENS = 1024
 MODEL = "llamacpp:smollm"
 SPEC = {"temperature": 0, "system_prompt": "You are a helpful assistant."}

@@ -16,8 +16,6 @@ from mcp_editor import editor_of
 from repos import init, obedient
 from roost.testing import Reply, call
 
-pytestmark = pytest.mark.real
-
 SERVER = [sys.executable, "-P", "-m", "roost", "mcp"]
 NO_ENGINE = '[docker]\ncommand = "/nonexistent"\n'
 TASKS = ("task one", "task two", "task three")

@@ -12,8 +12,6 @@ from harness import until
 from roost.testing import call
 from tool_turns import create, turn
 
-pytestmark = pytest.mark.real
-
 
 def command(transport):
     script = component("everything", "node_modules/@modelcontextprotocol/server-everything/dist/index.js")

@@ -4,10 +4,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
-pytestmark = pytest.mark.real
-
 INSIDE = """
 import subprocess, sys
 from roost.link.worker_config import WorkerConfig

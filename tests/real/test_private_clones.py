@@ -10,7 +10,6 @@ from harness import FAKE_ACP, until
 from repos import commit, git, init, obedient
 
 pytestmark = [
-    pytest.mark.real,
     pytest.mark.timeout(300),
     pytest.mark.parametrize("runtime", ["sandbox", "docker"], indirect=True),
 ]

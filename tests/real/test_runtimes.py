@@ -15,7 +15,7 @@ from paths import FAKES
 from repos import git, init, obedient
 from roost.testing import call
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.timeout(300)
 
 GATED = "echo x >> runs; until [ -e go ]; do sleep 0.02; done; echo finished"
 

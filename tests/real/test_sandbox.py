@@ -19,7 +19,6 @@ def ask(roost, name, text):
     assert receipt.status == "ok", receipt
 
 
-@pytest.mark.real
 def test_it_carries_on_in_a_sandbox(roost, tmp_path):
     init(roost.work, notes="one\n")
     roost.model.script = obedient
@@ -32,7 +31,6 @@ def test_it_carries_on_in_a_sandbox(roost, tmp_path):
     assert "without their git history" in roost.fleet.snapshot("b", tmp_path / "b.tgz").notes[0]
 
 
-@pytest.mark.real
 def test_a_stop_that_overtakes_a_start_leaves_nothing_running(roost):
     roost.env["ROOST_PAUSE_AT"] = "after:agent.started:1"
     for name in (names := list("abcdef")):
@@ -47,7 +45,6 @@ def test_a_stop_that_overtakes_a_start_leaves_nothing_running(roost):
     assert {(agent.state, agent.worker_runtime) for agent in roost.fleet.agents()} == {("exited", None)}
 
 
-@pytest.mark.real
 def test_an_isolated_agent_gains_no_file_through_a_child(roost):
     own, private = roost.work / "agents.py", roost.outside / "private.py"
     for file in (own, private):

@@ -11,7 +11,7 @@ from harness import until
 from repos import commit, git, init, obedient
 from roost import RoostError
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.timeout(300)
 both = pytest.mark.parametrize("runtime", ["process", "sandbox"], indirect=True)
 LOCAL = ("-c", "protocol.file.allow=always")
 

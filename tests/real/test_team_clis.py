@@ -9,7 +9,7 @@ from clis import is_side_request
 from harness import FAKE_ACP, until
 from roost.testing import ToolCall, call
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(180)]
+pytestmark = pytest.mark.timeout(180)
 
 
 def lead(roost, cli, turns):

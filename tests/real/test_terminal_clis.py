@@ -8,7 +8,7 @@ import pytest
 from harness import alive, until
 from roost.testing import HttpError, Reply, call
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(180)]
+pytestmark = pytest.mark.timeout(180)
 both = pytest.mark.parametrize("name", ["claude", "codex"])
 
 

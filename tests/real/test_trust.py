@@ -10,8 +10,6 @@ from harness import FAKE_ACP, until
 from repos import init, obedient
 from roost.testing import call
 
-pytestmark = pytest.mark.real
-
 
 def shell(roost, command, name="a"):
     roost.model.script = obedient

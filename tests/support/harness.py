@@ -43,6 +43,8 @@ def kill(pid):
 
 
 class Roost:
+    cli_launcher = ()  # words that go before the command of `cli`; see fork_server.py
+
     def __init__(self, directory, model):
         self.model = model
         self.home = directory / "home"
@@ -73,16 +75,16 @@ class Roost:
         elif api == "openai-responses":
             self.configure('[providers.openai]\napi = "openai-responses"\n')
 
-    def popen(self, *arguments, env=None, **options):
+    def popen(self, *arguments, env=None, launcher=(), **options):
         """`env` is laid over the test's environment; None in it removes a variable."""
         environ = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        command = [sys.executable, "-P", "-m", "roost", *map(str, arguments)]
+        command = [*launcher, sys.executable, "-P", "-m", "roost", *map(str, arguments)]
         self._clients.append(subprocess.Popen(command, cwd=self.work, env=environ, encoding="utf-8", **options))
         return self._clients[-1]
 
     def cli(self, *arguments, code=0, env=None, input=""):
-        process = self.popen(*arguments, env=env)
+        process = self.popen(*arguments, env=env, launcher=self.cli_launcher)
         stdout, stderr = process.communicate(input, timeout=PATIENCE_S)
         assert "Traceback" not in stderr, stderr
         assert process.returncode == code, f"exit {process.returncode}\n{stdout}\n{stderr}"

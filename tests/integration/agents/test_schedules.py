@@ -1,3 +1,5 @@
+"""Schedules: adding and pausing them, missed runs, and runs that keep failing."""
+
 import sqlite3
 import threading
 import time
@@ -52,6 +54,7 @@ def test_add_list_pause_run_and_remove(roost):
 
 
 @pytest.mark.parametrize("side", ["before", "after"])
+@pytest.mark.cold_start  # it finds the supervisor by its command line
 def test_missed_runs_merge_into_one_whatever_crashes(roost, side):
     roost.fleet.create("a")
     added = roost.fleet.schedule("a", "tick", every="1h")

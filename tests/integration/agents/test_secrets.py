@@ -59,12 +59,23 @@ def test_granted_values_reach_commands_and_nothing_else(roost):
     for part in ("hunter-22", "second-line", "of the k", "never-granted"):
         assert part not in json.dumps(request.body) and not files_with(part, roost.home)
 
+
+def test_another_home_shares_the_keyring_but_no_secret(roost):
+    roost.fleet.set_secret("SHORT", "hunter-22")
     other = Fleet(environ=roost.env | {"ROOST_HOME": str(roost.outside / "other")})
     try:
         other.set_secret("SHORT", "another-home")
         other.remove_secret("SHORT")
     finally:
         other.down()
+    roost.fleet.down()
+    assert states(roost) == {"SHORT": "ready"}
+    assert "hunter-22" in (roost.outside / "keyring.json").read_text()
+
+
+def test_a_removed_secret_leaves_the_keyring_and_the_others_outlast_its_locking(roost):
+    for name in ("PEM", "PIN", "SHORT", "UNGRANTED"):
+        roost.fleet.set_secret(name, f"the-value-of-{name.lower()}")
     roost.cli("secret", "rm", "PIN")
     assert "PIN" not in (roost.outside / "keyring.json").read_text()
     roost.fleet.down()

@@ -1,3 +1,5 @@
+"""The blocking and the asynchronous Python client."""
+
 import asyncio
 import threading
 

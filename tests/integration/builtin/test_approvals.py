@@ -1,3 +1,5 @@
+"""Approvals and questions: what waits for a person, and what an answer covers."""
+
 from roost.core.tools import TOOLS
 from roost.testing import Reply, call
 

@@ -1,3 +1,5 @@
+"""The built-in agent's tools that read, write, edit and search files."""
+
 import os
 import re
 import stat

@@ -1,3 +1,5 @@
+"""Skills as the built-in agent is offered them and reads them."""
+
 import json
 
 import pytest

@@ -1,3 +1,5 @@
+"""`roost attach`, in a pseudo-terminal."""
+
 import termios
 
 from pyghostty import Terminal

@@ -1,3 +1,5 @@
+"""The dashboard's demo leaves a fleet to explore, and cleans up after itself."""
+
 import signal
 from pathlib import Path
 

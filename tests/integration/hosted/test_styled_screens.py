@@ -1,3 +1,5 @@
+"""A terminal agent's screen in colour, as the dashboards follow it."""
+
 import asyncio
 import contextlib
 

@@ -325,6 +325,7 @@ def test_what_another_program_cannot_be_held_to_is_refused(roost):
     assert "claude.toml: unknown key 'botom'; did you mean 'bottom'" in roost.cli("create", "b", code=2).stderr
 
 
+@pytest.mark.cold_start  # it measures the supervisor's memory
 def test_twenty_flooding_terminals_can_be_listed_and_stopped(roost):
     flood = "import time\nwhile True: print('flood\\n' * 100, end='', flush=True); time.sleep(0.05)"
     names = [f"t{number}" for number in range(20)]

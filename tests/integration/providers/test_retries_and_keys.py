@@ -172,6 +172,7 @@ def test_the_model_comes_from_the_flag_the_variable_the_config_or_the_key(roost)
     assert chosen("--model", "ollama:qwen3:8b") == "ollama:qwen3:8b"
 
 
+@pytest.mark.cold_start  # it reads the supervisor's environment
 def test_no_key_reaches_a_tool_or_a_file_in_the_home(roost):
     key = roost.model.key
     roost.env["UNRELATED_TOKEN"] = "also-not-for-tools"

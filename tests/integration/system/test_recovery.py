@@ -14,6 +14,8 @@ import pytest
 from harness import alive, kill, until
 from roost.testing import Reply, call
 
+pytestmark = pytest.mark.cold_start
+
 GATED = "echo $$ > pid; echo ran >> effects; until [ -e go ]; do sleep 0.02; done; echo finished"
 
 

@@ -15,6 +15,8 @@ import pytest
 from harness import PATIENCE_S, alive, kill, until
 from roost.testing import call
 
+pytestmark = pytest.mark.cold_start
+
 GATED = "echo $$ > pid; echo ran >> effects; until [ -e go ]; do sleep 0.02; done; echo finished"
 AWKWARD = """h é %h $HOME ${X} "q" 'r' \\ <&>"""
 

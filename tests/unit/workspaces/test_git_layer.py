@@ -210,7 +210,7 @@ async def test_a_create_that_is_cancelled_or_killed_is_undone(bench, step):
     assert bench.state() == before
 
     program = (
-        "import asyncio, os, sys; from roost.workspaces.workspaces import Workspaces, parcels\n"
+        "import asyncio, os, sys; from roost.workspaces.workspaces import Workspaces\n"
         "asyncio.run(Workspaces().create(*sys.argv[1:], branch='x', unique=False, environ=os.environ))"
     )
     arguments = ("-c", program, bench.repo, bench.home / "x")
