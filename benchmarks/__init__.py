@@ -1,1 +1,1 @@
-"""Roost beside its peers, on the same work. docs/benchmarks.md gives the method."""
+"""Roost beside its peers, on the same work. docs/internals/benchmarks.md gives the method."""

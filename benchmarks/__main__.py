@@ -41,7 +41,7 @@ def main() -> None:
         parser.error("--runs must be at least 1")
     rows = [row for row in ROWS if row.name in (options.rows or names)]
     for row in [row for row in rows if row.needs and not os.environ.get(row.needs)]:
-        problem = f"{row.name} cannot be measured until {row.needs} is set; see docs/benchmarks.md"
+        problem = f"{row.name} cannot be measured until {row.needs} is set; see docs/internals/benchmarks.md"
         if options.rows:
             parser.error(problem)
         print(problem, file=sys.stderr)

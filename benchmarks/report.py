@@ -1,4 +1,4 @@
-"""The samples as Markdown, ready for docs/benchmarks.md."""
+"""The samples as Markdown, ready for docs/internals/benchmarks.md."""
 
 import platform
 import re

@@ -21,52 +21,54 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 _NOTICE = "<!-- Written from the code by `.venv/bin/python -m scripts.references`. Edit the code, and run that. -->"
 # The pages that say more, with the commands, spec fields and tables that they are about.
 _GUIDES = {
-    "assistant.md#memory": "data_dir memory_window context_window",
-    "assistant.md#schedules": "cron",
-    "assistant.md#skills": "skills",
-    "backlog.md#checks": "check check_retries check_timeout",
-    "backlog.md#diff-and-merge": "diff merge",
-    "backlog.md#groups-and-order": "group [groups.NAME]",
-    "backlog.md#money": "cost budget_usd",
-    "backlog.md#restarts": "restart_policy restart_delay max_restarts",
-    "backlog.md#worktrees": "spawn worktree base branch copy setup",
-    "blueprints.md": "blueprint params",
-    "coding-clis.md": "attach screen keys report kind program",
-    "commands.md#after-a-reboot": "service",
-    "commands.md#chat": "chat",
-    "configuration.md#bedrock": "aws_profile aws_region",
-    "configuration.md#models": "model [providers.NAME]",
+    "../guides/builtin-agent.md#memory": "data_dir memory_window context_window",
+    "../guides/builtin-agent.md#schedules": "cron",
+    "../guides/builtin-agent.md#skills": "skills",
+    "../guides/backlog.md#checks": "check check_retries check_timeout",
+    "../guides/backlog.md#diff-and-merge": "diff merge",
+    "../guides/backlog.md#groups-and-order": "group [groups.NAME]",
+    "../guides/costs.md#money": "cost budget_usd",
+    "../guides/backlog.md#restarts": "restart_policy restart_delay max_restarts",
+    "../guides/backlog.md#worktrees": "spawn worktree base branch copy setup",
+    "../guides/blueprints.md": "blueprint params",
+    "../guides/coding-clis.md": "attach screen keys report kind program",
+    "../install.md#after-a-reboot": "service",
+    "cli.md#chat": "chat",
+    "../guides/models.md#bedrock": "aws_profile aws_region",
+    "../guides/models.md#models": "model [providers.NAME]",
     "configuration.md#prices": "[prices.NAME]",
-    "extensions.md": "tool_files mcp_config",
-    "isolation.md": "runtime network mounts",
-    "isolation.md#docker": "memory_limit cpus max_processes [docker]",
-    "isolation.md#secrets": "secret secrets",
-    "isolation.md#snapshots": "snapshot restore",
-    "kubernetes.md#settings": "[kubernetes]",
-    "kubernetes.md#the-image": "image",
-    "mcp.md": "mcp team open_to_mcp",
-    "network.md": "serve token [api]",
-    "notifications.md": "notify [notify.NAME] [channels.NAME]",
-    "retention.md": "prune [retention]",
-    "tools.md": "tools",
-    "tools.md#approvals": "requests approve approval allow",
-    "tools.md#the-web": "[web]",
-    "top.md": "top",
-    "web.md": "web",
+    "../guides/extensions.md": "tool_files mcp_config",
+    "../guides/isolation.md": "runtime network mounts",
+    "../guides/isolation.md#docker": "memory_limit cpus max_processes [docker]",
+    "../guides/secrets.md#secrets": "secret secrets",
+    "../guides/snapshots.md#snapshots": "snapshot restore",
+    "../guides/kubernetes.md#settings": "[kubernetes]",
+    "../guides/kubernetes.md#the-image": "image",
+    "../guides/mcp-server.md": "mcp team open_to_mcp",
+    "../guides/remote-access.md": "serve token [api]",
+    "../guides/notifications.md": "notify [notify.NAME] [channels.NAME]",
+    "../guides/retention.md": "prune [retention]",
+    "../guides/tools.md": "tools",
+    "../guides/tools.md#approvals": "requests approve approval allow",
+    "../guides/tools.md#the-web": "[web]",
+    "../guides/top.md": "top",
+    "../guides/web.md": "web",
 }
 _GUIDE_FOR = {subject: page for page, subjects in _GUIDES.items() for subject in subjects.split()}
 
 
 def pages() -> dict[Path, str]:
-    blocks = {"command-reference.md": _command_reference(), "config-reference.md": _config_reference()}
-    return {DOCS / name: "\n\n".join([_NOTICE, *filter(None, each)]) + "\n" for name, each in blocks.items()}
+    blocks = {"commands.md": _command_reference(), "config.md": _config_reference()}
+    return {
+        DOCS / "reference" / name: "\n\n".join([_NOTICE, *filter(None, each)]) + "\n" for name, each in blocks.items()
+    }
 
 
 def _command_reference() -> Iterator[str]:
     yield "# Command reference"
     yield (
-        "This is what `--help` says. `[SPEC]` stands for [the spec's flags](config-reference.md#the-spec). "
-        "[Commands](commands.md) has what they share: output, exit codes and states."
+        "This is what `--help` says. `[SPEC]` stands for [the spec's flags](config.md#the-spec). "
+        "[Commands](cli.md) has what they share: output, exit codes and states."
     )
     sections = {title: [name for names in modules.values() for name in names] for title, modules in SECTIONS.items()}
     links = ((title, ", ".join(f"[{name}](#roost-{name})" for name in names)) for title, names in sections.items())
@@ -131,7 +133,7 @@ def _value(value: object) -> str:
 
 
 def _see(subject: str) -> str:
-    return f" See [{page.partition('#')[0]}]({page})." if (page := _GUIDE_FOR.get(subject)) else ""
+    return f" See [{Path(page).stem}.md]({page})." if (page := _GUIDE_FOR.get(subject)) else ""
 
 
 def _table(head: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:

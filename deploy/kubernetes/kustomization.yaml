@@ -1,4 +1,4 @@
-# The supervisor and its agents, in one namespace. See docs/kubernetes.md.
+# The supervisor and its agents, in one namespace. See docs/guides/kubernetes.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: roost

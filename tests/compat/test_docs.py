@@ -24,12 +24,12 @@ from scripts.product import commands
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("configuration.md", PROVIDERS),
-        ("tools.md", TOOLS),
-        ("commands.md", COMMANDS),
-        ("http.md", HTTP_STATUS.keys() - get_args(ReportCode)),
-        ("coding-clis.md", [*get_args(ReportCode), *Keys.__struct_fields__]),
-        ("python.md", [name for name in vars(Fleet) if not name.startswith("_")]),
+        ("guides/models.md", PROVIDERS),
+        ("guides/tools.md", TOOLS),
+        ("reference/cli.md", COMMANDS),
+        ("reference/http.md", HTTP_STATUS.keys() - get_args(ReportCode)),
+        ("reference/profiles.md", [*get_args(ReportCode), *Keys.__struct_fields__]),
+        ("reference/python.md", [name for name in vars(Fleet) if not name.startswith("_")]),
     ],
 )
 def test_a_page_names_everything_in_its_area(page, names):
@@ -48,19 +48,21 @@ def test_every_link_leads_somewhere_and_the_readme_maps_every_page():
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
     readme, broken = DOCS.parent / "README.md", []
-    for page in (readme, *DOCS.glob("*.md")):
+    for page in (readme, *DOCS.rglob("*.md")):
         for file, anchor in re.findall(r"]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []
-    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme.read_text()] == []
+    assert [
+        page.name for page in DOCS.rglob("*.md") if f"(docs/{page.relative_to(DOCS)})" not in readme.read_text()
+    ] == []
 
 
 def test_every_command_that_is_quoted_exists_with_its_flags():
     known = {context.command_path: context.command for context in commands()}
     wrong = []
-    for page in (DOCS.parent / "README.md", *DOCS.glob("*.md"), *(DOCS.parent / "src").rglob("*.py")):
+    for page in (DOCS.parent / "README.md", *DOCS.rglob("*.md"), *(DOCS.parent / "src").rglob("*.py")):
         quoted = r"(?:`|^)(roost [a-z][^`#|;\n]*)" if page.suffix == ".md" else r"`(roost [a-z][^`\n]*)`"
         for line in re.findall(quoted, page.read_text(), re.MULTILINE):
             words = re.sub(r"""(["']).*?\1""", "", line).split()
@@ -72,14 +74,14 @@ def test_every_command_that_is_quoted_exists_with_its_flags():
 
 
 def test_the_example_config_loads(tmp_path):
-    example = (DOCS / "configuration.md").read_text().split("```toml")[1].split("```")[0]
+    example = (DOCS / "reference/configuration.md").read_text().split("```toml")[1].split("```")[0]
     (tmp_path / "config.toml").write_text(example)
     assert load_config(Home(tmp_path)).providers["work"].api_key_env == "WORK_API_KEY"
 
 
 def test_the_example_profile_loads(tmp_path):
     (tmp_path / "profiles").mkdir()
-    example = (DOCS / "coding-clis.md").read_text().split("```toml")[1].split("```")[0]
+    example = (DOCS / "reference/profiles.md").read_text().split("```toml")[1].split("```")[0]
     (tmp_path / "profiles/mycli.toml").write_text(example)
     assert load_profiles(Home(tmp_path))["mycli"].keys.approve == ("y",)
 

@@ -36,13 +36,13 @@ def run_python(roost, page):
     return [run(roost, sys.executable, "-c", script) for script in scripts]
 
 
-@pytest.mark.parametrize(("page", "count"), [("README.md", 1), ("docs/python.md", 3)])
+@pytest.mark.parametrize(("page", "count"), [("README.md", 1), ("docs/reference/python.md", 3)])
 def test_the_clients_examples(roost, page, count):
     assert len(run_python(roost, page)) == count
 
 
 def test_python_agents(roost):
-    page = "docs/python-agents.md"
+    page = "docs/guides/python-agents.md"
     roost.configure(
         f'env = {{ OPENAI_BASE_URL = "{roost.env["OPENAI_BASE_URL"]}", PYDANTIC_AI_NO_VERSION_CHECK = "1" }}'
     )

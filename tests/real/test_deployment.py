@@ -114,7 +114,7 @@ def test_doctor_names_what_a_cluster_lacks(roost, namespace):
 
 
 def test_the_supervisor_runs_in_the_cluster_and_starts_pods_as_its_own_account(roost, namespace, model, tmp_path):
-    """As docs/kubernetes.md has it, but in the test's namespace."""
+    """As docs/guides/kubernetes.md has it, but in the test's namespace."""
     cluster, deploy = namespace.cluster, shutil.copytree(DEPLOY, tmp_path / "deploy")
     for file in (deploy / "kustomization.yaml", deploy / "config.toml"):
         text = file.read_text().replace("registry.example.com/roost:tag", IMAGE)

@@ -49,7 +49,7 @@ class AsyncFleet:
 
     `environ`, by default the process's own, supplies ROOST_HOME, provider keys, base URLs and the PATH of new agents.
     With `url` and `token`, or ROOST_URL and ROOST_TOKEN, the agents are another machine's, and `environ` stays here.
-    `**spec` takes the fields that docs/config-reference.md lists.
+    `**spec` takes the fields that docs/reference/config.md lists.
     """
 
     def __init__(

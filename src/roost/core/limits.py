@@ -1,4 +1,4 @@
-"""Every stated limit. Each needs a figure in docs/guarantees.md, and a test: see tests/durability/limits/."""
+"""Every stated limit. Each needs a figure in docs/reference/limits.md, and a test: see tests/durability/limits/."""
 
 from roost.core.errors import RoostError
 

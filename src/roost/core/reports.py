@@ -1,4 +1,4 @@
-"""Checks a state report that comes from outside. docs/coding-clis.md has the contract."""
+"""Checks a state report that comes from outside. docs/reference/profiles.md has the contract."""
 
 import re
 from collections.abc import Collection, Mapping

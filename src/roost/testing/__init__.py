@@ -1,4 +1,4 @@
-"""A scripted model server, for testing agents with no key and no network. See docs/python.md."""
+"""A scripted model server, for testing agents with no key and no network. See docs/reference/python.md."""
 
 from roost.testing.script import Cut, HttpError, ModelRequest, RawStream, Reply, ToolCall, call
 from roost.testing.server import ScriptedModel

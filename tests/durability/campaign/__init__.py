@@ -1,1 +1,1 @@
-"""The crash campaign. docs/testing.md says how to run it and what it judges."""
+"""The crash campaign. docs/internals/testing.md says how to run it and what it judges."""

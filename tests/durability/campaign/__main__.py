@@ -1,4 +1,4 @@
-"""Runs a mixed fleet under kills and other faults, and judges it from outside. See docs/testing.md."""
+"""Runs a mixed fleet under kills and other faults, and judges it from outside. See docs/internals/testing.md."""
 
 import argparse
 import contextlib

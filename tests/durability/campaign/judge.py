@@ -14,7 +14,7 @@ _CAPS = {None: fleet.MAX_RUNNING, "narrow": fleet.NARROW_RUNNING}  # by group
 _UNNOTICED_S = 5.0  # a message may still be handed to a worker that has just been killed
 _CLOCK_SLACK_S = 1.0
 _WORK = ("asked", "heard", "resumed", "begin", "end")
-# docs/guarantees.md: what gives up after three kills in a row, and whose kills those are.
+# docs/reference/guarantees.md: what gives up after three kills in a row, and whose kills those are.
 _THIRD_TIMES = {"crashed 3 times in a row": SUPERVISOR, "died 3 times during the check": "checked"}
 
 

@@ -293,7 +293,7 @@ def test_a_faulty_blueprint_is_refused_with_its_cause(roost):
 
 
 def test_the_manual_works_as_written(roost):
-    manual = (DOCS / "blueprints.md").read_text()
+    manual = (DOCS / "guides/blueprints.md").read_text()
     blocks = re.findall(r"```(\w+)\n(.*?)```", manual, re.S)
     (roost.work / "triage").mkdir()
     roost.model.script = ["Done."]

@@ -182,7 +182,7 @@ def test_a_call_runs_once_though_its_supervisor_dies(roost):
 
 
 def test_the_examples_in_the_manual_work(roost):
-    page = (DOCS / "extensions.md").read_text()
+    page = (DOCS / "guides/extensions.md").read_text()
     config, source = (page.split(f"```{kind}")[1].split("```")[0] for kind in ("jsonc", "python"))
     (roost.work / "tools.py").write_text(source)
     (roost.work / "notes.txt").write_text("a b a")

@@ -27,6 +27,6 @@ def test_a_bad_setting_names_its_fix(tmp_path, line, expected):
 
 
 def test_the_example_settings_load(tmp_path):
-    page = DOCS / "kubernetes.md"
+    page = DOCS / "guides/kubernetes.md"
     (tmp_path / "config.toml").write_text(page.read_text().split("## Settings")[1].split("```")[1].removeprefix("toml"))
     assert load_config(Home(tmp_path)).kubernetes.start_timeout == 300

@@ -20,7 +20,7 @@ def test_every_limit_has_a_trial():
 
 def test_the_manual_gives_every_limit_its_value():
     """There, each figure is followed by a comment with its name."""
-    figures = re.findall(r"(\d[\d,]*) ?(\w*)<!--(\w+)-->", (ROOT / "docs/guarantees.md").read_text())
+    figures = re.findall(r"(\d[\d,]*) ?(\w*)<!--(\w+)-->", (ROOT / "docs/reference/limits.md").read_text())
     assert {name: int(figure.replace(",", "")) * UNITS[unit] for figure, unit, name in figures} == LIMITS
 
 

@@ -10,9 +10,9 @@ from botocore.eventstream import EventStreamBuffer
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from roost.system.sse import EventParser
 from roost.providers.eventstream import EventStream
 from roost.providers.failure import ModelError
+from roost.system.sse import EventParser
 from strategies import CUTS, damaged, made_of, some, split_at
 
 

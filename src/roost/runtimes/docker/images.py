@@ -64,7 +64,7 @@ class Images:
     ) -> tuple[str, str]:
         """Runs a build once for all callers with the same key. It is cancelled when nobody waits for it any more."""
 
-        def tell(line: str) -> None:
+        def report(line: str) -> None:
             for watcher in build.watchers:
                 watcher(line)
 
