@@ -27,21 +27,22 @@ _GUIDES = {
     "../guides/backlog.md#checks": "check check_retries check_timeout",
     "../guides/backlog.md#diff-and-merge": "diff merge",
     "../guides/backlog.md#groups-and-order": "group [groups.NAME]",
-    "../guides/costs.md#money": "cost budget_usd",
+    "../guides/costs.md": "cost budget_usd",
     "../guides/backlog.md#restarts": "restart_policy restart_delay max_restarts",
     "../guides/backlog.md#worktrees": "spawn worktree base branch copy setup",
     "../guides/blueprints.md": "blueprint params",
     "../guides/coding-clis.md": "attach screen keys report kind program",
     "../install.md#after-a-reboot": "service",
-    "cli.md#chat": "chat",
+    "../guides/builtin-agent.md#chat": "chat",
     "../guides/models.md#bedrock": "aws_profile aws_region",
-    "../guides/models.md#models": "model [providers.NAME]",
-    "configuration.md#prices": "[prices.NAME]",
+    "../guides/models.md": "model",
+    "../guides/models.md#your-own-server-or-gateway": "[providers.NAME]",
+    "../guides/costs.md#prices": "[prices.NAME]",
     "../guides/extensions.md": "tool_files mcp_config",
     "../guides/isolation.md": "runtime network mounts",
     "../guides/isolation.md#docker": "memory_limit cpus max_processes [docker]",
-    "../guides/secrets.md#secrets": "secret secrets",
-    "../guides/snapshots.md#snapshots": "snapshot restore",
+    "../guides/secrets.md": "secret secrets",
+    "../guides/snapshots.md": "snapshot restore",
     "../guides/kubernetes.md#settings": "[kubernetes]",
     "../guides/kubernetes.md#the-image": "image",
     "../guides/mcp-server.md": "mcp team open_to_mcp",
@@ -67,8 +68,8 @@ def pages() -> dict[Path, str]:
 def _command_reference() -> Iterator[str]:
     yield "# Command reference"
     yield (
-        "This is what `--help` says. `[SPEC]` stands for [the spec's flags](config.md#the-spec). "
-        "[Commands](cli.md) has what they share: output, exit codes and states."
+        "This page has the same text as `--help`. `[SPEC]` stands for [the flags of the spec](config.md#the-spec). "
+        "[Exit codes, states and conventions](cli.md) covers what all commands have in common."
     )
     sections = {title: [name for names in modules.values() for name in names] for title, modules in SECTIONS.items()}
     links = ((title, ", ".join(f"[{name}](#roost-{name})" for name in names)) for title, names in sections.items())
@@ -95,14 +96,15 @@ def _command(context: click.Context) -> Iterator[str]:
 def _config_reference() -> Iterator[str]:
     yield "# Config reference"
     yield (
-        "Every field of the spec, and every key of `config.toml`. [Configuration](configuration.md) has examples. "
-        "A duration is seconds, or `90s`, `10m`, `2h`, `1d`, `1w`."
+        "This page lists every field of the spec and every key of `config.toml`. "
+        "[The home and its files](configuration.md) has an example. "
+        "Write a duration as a number of seconds, or like `90s`, `10m`, `2h`, `1d` or `1w`."
     )
     yield "## The spec"
     yield (
-        "A field has one name in `config.toml`, JSON and Python. At the top of `config.toml`, any but "
-        f"{', '.join(f'`{name}`' for name in _NO_DEFAULT)} is a default for new agents. Those marked † are only for "
-        "the built-in agent. The flag of a list or a table may be repeated."
+        "A field has the same name in `config.toml`, JSON and Python. At the top of `config.toml`, any field except "
+        f"{', '.join(f'`{name}`' for name in _NO_DEFAULT)} sets a default for new agents. Fields marked † apply "
+        "only to the built-in agent. You can repeat the flag of a list or a table."
     )
     yield _table(("Field", "Flag", "Default", "Meaning"), map(_spec_row, msgspec.structs.fields(Spec)))
     yield "`--terminal PROGRAM`, `--acp PROGRAM` and `--python CLASS` each set `kind` and `program`."
@@ -133,7 +135,7 @@ def _value(value: object) -> str:
 
 
 def _see(subject: str) -> str:
-    return f" See [{Path(page).stem}.md]({page})." if (page := _GUIDE_FOR.get(subject)) else ""
+    return f" See [the guide]({page})." if (page := _GUIDE_FOR.get(subject)) else ""
 
 
 def _table(head: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:

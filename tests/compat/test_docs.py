@@ -6,7 +6,7 @@ from typing import get_args
 import click
 import pytest
 
-from paths import DOCS
+from paths import DOCS, ROOT
 from roost import Fleet
 from roost.cli import roost as cli
 from roost.config.profiles import Keys
@@ -19,6 +19,10 @@ from roost.home.layout import Home
 from roost.home.profiles import load_profiles
 from scripts import references
 from scripts.product import commands
+
+README = ROOT / "README.md"
+PAGES = [ROOT / "CONTRIBUTING.md", *DOCS.rglob("*.md")]
+SOURCES = list((ROOT / "src").rglob("*.py"))
 
 
 @pytest.mark.parametrize(
@@ -47,22 +51,20 @@ def test_every_link_leads_somewhere_and_the_readme_maps_every_page():
         headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    readme, broken = DOCS.parent / "README.md", []
-    for page in (readme, *DOCS.rglob("*.md")):
+    broken = []
+    for page in (README, ROOT / "CHANGELOG.md", *PAGES):
         for file, anchor in re.findall(r"]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []
-    assert [
-        page.name for page in DOCS.rglob("*.md") if f"(docs/{page.relative_to(DOCS)})" not in readme.read_text()
-    ] == []
+    assert [page.name for page in PAGES if f"({page.relative_to(ROOT)})" not in README.read_text()] == []
 
 
 def test_every_command_that_is_quoted_exists_with_its_flags():
     known = {context.command_path: context.command for context in commands()}
     wrong = []
-    for page in (DOCS.parent / "README.md", *DOCS.rglob("*.md"), *(DOCS.parent / "src").rglob("*.py")):
+    for page in (README, *PAGES, *SOURCES):
         quoted = r"(?:`|^)(roost [a-z][^`#|;\n]*)" if page.suffix == ".md" else r"`(roost [a-z][^`\n]*)`"
         for line in re.findall(quoted, page.read_text(), re.MULTILINE):
             words = re.sub(r"""(["']).*?\1""", "", line).split()
@@ -71,6 +73,14 @@ def test_every_command_that_is_quoted_exists_with_its_flags():
             if not command or any(word not in {*flags, "--help"} for word in words if re.fullmatch(r"--[\w-]+", word)):
                 wrong.append(f"{page.name}: {line}")
     assert wrong == []
+
+
+def test_the_messages_that_troubleshooting_quotes_are_in_the_source():
+    page = (DOCS / "guides/troubleshooting.md").read_text()
+    symptoms = " ".join(re.findall(r"^\| (.*?) \|", page, re.MULTILINE))
+    phrases = [part.strip() for message in re.findall(r'"(.*?)"', symptoms) for part in message.split("…")]
+    source = "".join(file.read_text() for file in SOURCES)
+    assert phrases and [phrase for phrase in phrases if phrase not in source] == []
 
 
 def test_the_example_config_loads(tmp_path):
