@@ -122,7 +122,8 @@ async def _save_submodules(git: Git, tree: Tree, heads: Sequence[str], message: 
         if loose:
             raise RoostError(
                 "conflict",
-                f"git cannot save {summarize_paths(sorted(loose))}, since the submodule {shown(name)} is not checked out; "
+                f"git cannot save {summarize_paths(sorted(loose))}, "
+                f"since the submodule {shown(name)} is not checked out; "
                 "have the agent move that out, or check the submodule out first",
             )
 

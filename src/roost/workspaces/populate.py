@@ -76,7 +76,8 @@ class HostPopulator:
             raise RoostError(
                 "invalid_input",
                 f"{where} uses git-crypt, whose key an isolated agent gets only if you say so; "
-                f"add `--copy {git_crypt.KEYS_PATTERN}`, or start from a locked checkout to leave those files encrypted",
+                f"add `--copy {git_crypt.KEYS_PATTERN}`, "
+                "or start from a locked checkout to leave those files encrypted",
             )
         await git_crypt.unlock(git, keys, configure=self.private)
         if len(keys) < len(encrypting):

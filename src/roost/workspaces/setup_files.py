@@ -32,7 +32,7 @@ class FileState(msgspec.Struct, array_like=True):
 class SetupRecord(msgspec.Struct):
     """The files that `setup` made. Names are bytes, since they need not be UTF-8."""
 
-    state: dict[bytes, FileState] = {}
+    made: dict[bytes, FileState] = {}
     before: set[bytes] | None = None  # while a setup is under way: the files that held work when it began
 
 

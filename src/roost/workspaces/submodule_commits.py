@@ -72,7 +72,8 @@ async def check_imported(git: Git, tree: Tree, work: SubmoduleCommits, tip: str)
     if work.stranded:
         raise RoostError(
             "conflict",
-            f"the agent's commits in the submodule {summarize_paths(work.stranded)} are not saved, since you have no copy of it; "
+            f"the agent's commits in the submodule {summarize_paths(work.stranded)} are not saved, "
+            "since you have no copy of it; "
             "run `git submodule update --init` and `git submodule absorbgitdirs`, or have the agent push them",
         )
     if not await user_may_have_any(tree):

@@ -228,7 +228,7 @@ class Agents:
         before, halted = await self._store.write(halt_all)
         await asyncio.sleep(0)  # so that the turns are interrupted before they find their worker gone
         errors = await asyncio.gather(*(self._stop_worker(records.agent) for records in halted))
-        await self._cancellations.carried_out(before)
+        await self._cancellations.finished(before)
         await self._due.finished([records.agent.id for records in halted], SAVE_WAIT_S)
         return halted, {records.agent.id: problem for records, problem in zip(halted, errors, strict=True) if problem}
 

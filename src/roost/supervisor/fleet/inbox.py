@@ -158,7 +158,7 @@ class Inbox:
         before, records, endpoint, heads = await self._store.write(send)
         self._agents.retry_now(endpoint, heads)
         if records.ended:
-            await self._cancellations.carried_out(before)
+            await self._cancellations.finished(before)
         return self._statuses.receipt(records)
 
     async def retry(self, targets: Sequence[str], group: str | None, *, dependants: bool = True) -> list[Receipt]:
@@ -197,7 +197,7 @@ class Inbox:
             return before, chosen
 
         before, chosen = await self._store.write(cancel)
-        await self._cancellations.carried_out(before)
+        await self._cancellations.finished(before)
         results = await self._store.read(lambda db: MessageRecords.read_all(db, [message.id for message in chosen]))
         return [self._statuses.receipt(records) for records in results]
 

@@ -245,7 +245,9 @@ class HostedProgram:
         handle.send(Noted(note.number))
 
     async def _until_unlocked(self) -> None:
-        while self._redactor.locked and await self._store.read(self._has_a_locked_secret):
+        while self._redactor.locked:
+            if not await self._store.read(self._has_a_locked_secret):
+                break
             self._held_back = True  # its notes could not be masked, and the worker keeps them meanwhile
             await self.until(lambda: not self._redactor.locked, WRITE_RETRY_S)
         self._held_back = False

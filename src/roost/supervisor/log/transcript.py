@@ -68,7 +68,7 @@ def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> 
             yield Entry(
                 role="user", text=text, time=message.created_at, message=message.id, chat=message.chat, status="queued"
             )
-    kinds = (*_SHOWN, e.ToolFinished) if tools else _SHOWN
+    kinds: tuple[type[e.EventData], ...] = (*_SHOWN, e.ToolFinished) if tools else _SHOWN
     for event in db.events_backwards(agent_id, chat, kinds):
         if not (event.message_id and event.chat):
             continue  # what a person did in the terminal, outside any message

@@ -121,8 +121,8 @@ class AgentExecutor:
         """Describe where the agent's code is running now."""
         if busy := list(self._busy_threads):
             return f"it is{_at(_stack_of(busy[0])) or ' in a thread'}"
-        if describe_blocked_loop := await self.describe_blocked_loop():
-            return describe_blocked_loop
+        if description := await self.describe_blocked_loop():
+            return description
         frames = [(frame, frame.f_lineno) for task in list(self._tasks) for frame in _frames_of(task)]
         return f"it is{_at(traceback.StackSummary.extract(frames)) or ' in a task'}"
 
