@@ -118,7 +118,7 @@ def _spec_row(field: msgspec.structs.FieldInfo) -> tuple[str, ...]:
     (flag,) = (flag for flag in SPEC_FLAGS if flag.name == field.name)
     usage, _ = flag.get_help_record(click.Context(click.Command("roost")))
     name = f"[`{field.name}`]({page})" if (page := _GUIDE_FOR.get(field.name)) else f"`{field.name}`"
-    meaning = get_args(field.type)[-1].description
+    meaning = get_args(field.type)[-2].description  # the last is its policy
     return name + " †" * (field.name in fields_where(needs="builtin")), f"`{usage}`", _value(field.default), meaning
 
 

@@ -83,6 +83,13 @@ def test_the_messages_that_troubleshooting_quotes_are_in_the_source():
     assert phrases and [phrase for phrase in phrases if phrase not in source] == []
 
 
+def test_the_files_that_the_internal_pages_name_exist():
+    text = "".join((DOCS / f"internals/{page}.md").read_text() for page in ("architecture", "extending"))
+    paths = re.findall(r"`([a-z_]+/[a-z_/]*(?:\.py|\.js|/))`", text)
+    assert paths
+    assert [path for path in paths if not any((top / path).exists() for top in (ROOT, ROOT / "src/roost"))] == []
+
+
 def test_the_example_config_loads(tmp_path):
     example = (DOCS / "reference/configuration.md").read_text().split("```toml")[1].split("```")[0]
     (tmp_path / "config.toml").write_text(example)

@@ -261,4 +261,4 @@ def test_the_manuals_examples_load(tmp_path):
     blocks = (DOCS / "guides/notifications.md").read_text().split("```toml")[1:]
     (tmp_path / "config.toml").write_text("".join(block.partition("```")[0] for block in blocks))
     config = load_config(Home(tmp_path))
-    assert ([*config.notify], [*config.channels]) == (["phone", "desktop", "night"], ["telegram", "slack"])
+    assert ([*config.notify], [*config.channels]) == (["desktop", "phone", "night"], ["telegram", "slack"])

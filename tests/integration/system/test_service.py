@@ -57,7 +57,7 @@ class StandIn:
         return self.keepers[-1]
 
     def on(self, platform, *arguments, env=None):
-        script = f"import sys, roost.cli.daemon; sys.platform = {platform!r}; roost.cli.main()"
+        script = f"import sys, roost.cli.commands.daemon; sys.platform = {platform!r}; roost.cli.main()"
         command = [sys.executable, "-P", "-c", script, "service", *arguments, "--json"]
         done = subprocess.run(command, env=self.roost.env | (env or {}), capture_output=True, timeout=PATIENCE_S)
         return done.returncode, json.loads(done.stdout)

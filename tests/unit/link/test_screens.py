@@ -24,5 +24,5 @@ def test_a_senseless_screen_from_a_worker_is_refused(lines):
     worker.lines = r'[[{"text":"a\u001b"}]]'
     assert asyncio.run(styled_screen(worker)).text == "a"
     worker.lines = lines
-    with pytest.raises(RoostError, match="malformed" if lines else "too old"):
+    with pytest.raises(RoostError, match="malformed"):
         asyncio.run(styled_screen(worker))

@@ -90,7 +90,7 @@ def test_only_podman_gets_the_proxy_and_its_output_shows_no_password(tmp_path, m
     script = f'#!/bin/sh\n[ "$1" = --version ] && echo {version} && exit\necho "proxy=$https_proxy"; exit 1'
     engine, heard = Engine(str(program(tmp_path / "docker", script)), {}), []
     monkeypatch.setenv("https_proxy", PROXY)
-    answer = asyncio.run(engine.follow("build", heard=heard.append))
+    answer = asyncio.run(engine.follow("build", on_line=heard.append))
     assert heard == [answer.complaint] == [f"proxy={given}"]
 
 
