@@ -1,4 +1,4 @@
-"""Which addresses web_fetch may connect to."""
+"""Decides which addresses web_fetch may connect to."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def may_connect(host: str, address: str, allow_private: bool | Sequence[str] = F
 
 
 def allows_host(host: str, allow_private: bool | Sequence[str]) -> bool:
-    """Whether it may be reached wherever it leads."""
+    """Whether `host` may be reached, whatever address it resolves to."""
     return allow_private is True or host.lower().removesuffix(".") in _entries(allow_private)
 
 

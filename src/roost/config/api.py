@@ -1,4 +1,4 @@
-"""Where the API listens, and which requests are meant for it."""
+"""The [api] table of config.toml, and the check of a request's Host and Origin headers."""
 
 import re
 from collections.abc import Collection
@@ -12,6 +12,8 @@ _AUTHORITY = r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*)\.?
 
 
 class ApiConfig(msgspec.Struct, frozen=True):
+    """Where the API listens on TCP, and with which certificate and host names."""
+
     listen: str | int | None = None  # `HOST:PORT`, or a port on loopback; without it, no port is opened
     tls_cert: str | None = None  # a certificate in PEM form, for HTTPS; relative to the home
     tls_key: str | None = None  # its private key, unless that is in the same file

@@ -1,4 +1,4 @@
-"""The meaning of config.toml: defaults for new agents, caps, providers and prices."""
+"""Parses config.toml: defaults for new agents, caps, providers and prices."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,11 +20,15 @@ from roost.core.spec import Count, Spec, change, fields_set_by
 
 
 class Group(msgspec.Struct, frozen=True):
+    """One [groups.NAME] table: the caps that a group of agents shares."""
+
     max_running: Count | None = None  # turns at once in the group
     budget_usd: Dollars | None = None  # the most that the group may ever spend
 
 
 class Config(msgspec.Struct, frozen=True):
+    """The whole of config.toml, parsed and checked."""
+
     max_running: Count = 16  # turns at once in the fleet
     daily_budget_usd: Dollars | None = None  # the most that the fleet may spend in a day, from local midnight
     api: ApiConfig = msgspec.field(default_factory=ApiConfig)
@@ -61,11 +65,11 @@ def parse_config(table: Mapping[str, Any]) -> Config:
     config = parse({key: table[key] for key in table.keys() & _FLEET_KEYS}, Config)
     config = msgspec.structs.replace(config, names_runtime="runtime" in table)
     for name, row in _tables(table, "providers"):
-        with _inside(f"[providers.{name}]"):
+        with _in_section(f"[providers.{name}]"):
             _check_case(name, PROVIDERS)
             built_in = msgspec.structs.asdict(PROVIDERS[name]) if name in PROVIDERS else {}
             if "api" in row:
-                built_in.pop("quirks", None)  # they were about the format that it no longer uses
+                built_in.pop("quirks", None)  # they belong to the built-in provider's wire format
             if "api_key_env" in row:
                 built_in.pop("token_env", None)  # the row is for another account, or another server
             config.providers[name] = provider = parse({**built_in, **row}, Provider)
@@ -73,31 +77,31 @@ def parse_config(table: Mapping[str, Any]) -> Config:
                 check_url(provider.url_for({}), "base_url")
             headers.check(provider.headers)
     for name, row in _tables(table, "groups"):
-        with _inside(f"[groups.{name}]"):
+        with _in_section(f"[groups.{name}]"):
             config.groups[name] = parse(row, Group)
     for model, row in _tables(table, "prices"):
-        with _inside(f'[prices."{model}"]'):
+        with _in_section(f'[prices."{model}"]'):
             _check_case(model.partition(":")[0], config.providers)
             config.prices[model] = parse(row, Price)
     for name, row in _tables(table, "channels"):
-        with _inside(f"[channels.{name}]"):
+        with _in_section(f"[channels.{name}]"):
             config.channels[name] = parse_channel(name, row)
     for name, row in _tables(table, "notify"):
-        with _inside(f"[notify.{name}]"):
+        with _in_section(f"[notify.{name}]"):
             config.notify[name] = parse_target(name, row, config.channels)
     defaults = change(Spec(), {key: value for key, value in table.items() if key in _SPEC_KEYS})
-    with _inside("[api]"):
+    with _in_section("[api]"):
         if not isinstance(api := table.get("api", {}), dict):
             raise RoostError("invalid_input", "it must be a table")
         config = msgspec.structs.replace(config, api=parse(api, ApiConfig))
         config.api.check()
-    with _inside("[web]"):
+    with _in_section("[web]"):
         web = parse_web(table.get("web", {}))
-    with _inside("[retention]"):
+    with _in_section("[retention]"):
         config = msgspec.structs.replace(config, retention=parse_retention(table.get("retention", {})))
-    with _inside("[kubernetes]"):
+    with _in_section("[kubernetes]"):
         config = msgspec.structs.replace(config, kubernetes=parse_kubernetes(table.get("kubernetes", {})))
-    with _inside("[docker]"):
+    with _in_section("[docker]"):
         if not isinstance(docker := table.get("docker", {}), dict):
             raise RoostError("invalid_input", "it must be a table")
         return msgspec.structs.replace(config, defaults=defaults, web=web, docker=parse(docker, DockerConfig))
@@ -111,13 +115,13 @@ def _tables(table: Mapping[str, Any], key: str) -> list[tuple[str, dict[str, Any
 
 
 def _check_case(provider: str, known: Collection[str]) -> None:
-    """Or the table would apply to nothing, and calls would go to the usual server at the usual price."""
+    """Refuse a known provider in the wrong case. Its table would be ignored, and calls would use the defaults."""
     if provider not in known and provider.lower() in known:
         raise RoostError("invalid_input", f"write {provider.lower()!r} in lower case")
 
 
 @contextmanager
-def _inside(section: str) -> Iterator[None]:
+def _in_section(section: str) -> Iterator[None]:
     try:
         yield
     except RoostError as error:

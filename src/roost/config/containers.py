@@ -21,6 +21,8 @@ _FACTORS = {None: 1, "m": 0.001, "k": 1000} | {
 
 
 class KubernetesConfig(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The [kubernetes] table: the cluster to use, and how agents' pods and volumes are made."""
+
     context: _Word | None = None  # by default the kubeconfig's current one
     namespace: _Word | None = None  # by default the context's
     image: _Word | None = None  # from `roost image build`; required, unless the spec names one
@@ -61,13 +63,15 @@ def is_namespace(name: str) -> bool:
 
 
 def amount(quantity: str | float, what: str = "quantity") -> float:
-    """What a Kubernetes quantity comes to."""
+    """Convert a Kubernetes quantity, such as 500m or 10Gi, to a number."""
     if not (match := _QUANTITY.fullmatch(str(quantity))):
         raise RoostError("invalid_input", f"{what}: {str(quantity)[:40]!r} is not a quantity; write 2, 500m or 10Gi")
     return float(match[1]) * _FACTORS[match[2]]
 
 
 class DockerConfig(msgspec.Struct, frozen=True):
+    """The [docker] table: the container engine to use, and how agents' containers are made."""
+
     base_image: _Word = "python:3.12-slim"  # pulled if it is missing, unless it starts with `localhost/`
     command: _Word | None = None  # the engine's client; by default docker, or else podman
     network: _Word | None = None  # for agents whose network is on; by default the engine's own choice

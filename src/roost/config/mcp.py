@@ -20,23 +20,29 @@ Servers = dict[str, McpServer | None]  # None switches a server off
 _Keys = tuple[str, ...]
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_WRAPPERS = ("mcpservers", "servers", "contextservers", "mcp.servers", "amp.mcpservers")
+_WRAPPER_KEYS = ("mcpservers", "servers", "context_servers", "mcp.servers", "amp.mcpservers")
+# The transport for each accepted spelling of `type`, in lower case.
 _TYPES = {
     **dict.fromkeys(("stdio", "local"), "stdio"),
-    **dict.fromkeys(("http", "streamablehttp", "httpstream", "streamable", "remote", "url"), "http"),
+    **dict.fromkeys(("http", "remote", "url", "httpstream", "http-stream"), "http"),
+    **dict.fromkeys(("streamable", "streamablehttp", "streamable-http", "streamable_http"), "http"),
     "sse": "sse",
 }
 _SYNONYMS = {
     "url": ("serverUrl", "httpUrl", "baseUrl"),
     "env": ("environment",),
-    "disabledTools": ("excludeTools",),
+    # Ignoring one of these as an unknown key would offer tools that the file leaves out.
+    "disabledTools": ("excludeTools", "disabled_tools", "exclude_tools"),
+    "includeTools": ("include_tools",),
 }
-_LONGEST_IN_SECONDS = 3600  # some clients count seconds and others milliseconds
+_MAX_IN_SECONDS = 3600  # some clients count seconds and others milliseconds
 _Scalar = str | int | float | bool
 _Time = Annotated[float, Meta(ge=0)] | str | None
 
 
 class McpConfig(NamedTuple):
+    """The servers of one MCP config, and the problems with its entries."""
+
     servers: Servers  # one with a problem is switched off
     problems: dict[str, str]  # by server; each names it, and its line if there are lines
 
@@ -60,17 +66,15 @@ class _Entry(msgspec.Struct, rename="camel"):
     enabled: bool = True
     disabled_tools: tuple[str, ...] = ()
     include_tools: tuple[str, ...] | str | None = None
-    tools: Any = None  # the same, but some files describe the tools there
+    tools: Any = None  # like include_tools, but some files hold descriptions of tools here
 
 
-def _loosely(key: str) -> str:
-    return re.sub(r"[-_\s]", "", key.lower())
+_FIELDS = {name.lower(): key for key in _Entry.__struct_encode_fields__ for name in (key, *_SYNONYMS.get(key, ()))}
 
 
-_FIELDS = {_loosely(name): key for key in _Entry.__struct_encode_fields__ for name in (key, *_SYNONYMS.get(key, ()))}
+class _ShapeError(Exception):
+    """A problem at this path of keys in the config."""
 
-
-class _Misshapen(Exception):
     def __init__(self, keys: _Keys, problem: str) -> None:
         self.keys, self.problem = keys, problem
 
@@ -81,18 +85,18 @@ def parse_servers(config: str | dict[str, Any]) -> McpConfig:
         raise ValueError("line 1: it is empty; write {} for no servers")
     text = _as_plain_json(config) if isinstance(config, str) else ""
 
-    def located(error: _Misshapen) -> str:
+    def located(error: _ShapeError) -> str:
         return f"line {_line_of(error.keys, text)}: {error.problem}" if text else error.problem
 
     try:
         entries = list(_entries(_load(text) if text else config))
-    except _Misshapen as error:
+    except _ShapeError as error:
         raise ValueError(located(error)) from None
     parsed = McpConfig({}, {})
     for keys, entry in entries:
         try:
             parsed.servers[keys[-1]] = _server(keys, entry)
-        except _Misshapen as error:
+        except _ShapeError as error:
             if len(parsed.problems) == limits.MCP_SERVERS:
                 raise ValueError(f"{located(error)}; too many others have problems as well") from None
             parsed.servers[keys[-1]], parsed.problems[keys[-1]] = None, located(error)
@@ -104,7 +108,7 @@ def server_entries(config: str | dict[str, Any]) -> dict[str, Any]:
     try:
         table = _load(_as_plain_json(config)) if isinstance(config, str) else config
         return {keys[-1]: entry for keys, entry in _entries(table)}
-    except _Misshapen as error:
+    except _ShapeError as error:
         raise ValueError(error.problem) from None
 
 
@@ -136,43 +140,43 @@ def _load(text: str) -> Any:
 
 
 def _entries(table: Any, keys: _Keys = ()) -> Iterator[tuple[_Keys, Any]]:
-    """From the top of a file, or from its `mcp`."""
-    if isinstance(table, dict) and (wrappers := [key for key in table if _loosely(key) in _WRAPPERS]):
+    """Yield each server's path of keys and its entry. `table` is the whole file, or the value of its `mcp`."""
+    if isinstance(table, dict) and (wrappers := [key for key in table if key.lower() in _WRAPPER_KEYS]):
         for key in wrappers:
-            yield from _listed(table[key] or {}, (*keys, key))
+            yield from _named_entries(table[key] or {}, (*keys, key))
     elif not keys and isinstance(table, dict) and _holds_servers(table.get("mcp")):
         yield from _entries(table["mcp"], ("mcp",))
     else:
-        yield from (entry for entry in _listed(table, keys) if entry[0] != ("inputs",))
+        yield from (entry for entry in _named_entries(table, keys) if entry[0] != ("inputs",))
 
 
 def _holds_servers(value: Any) -> bool:
-    """Rather than being one."""
-    return isinstance(value, dict) and all(isinstance(value[key], dict) for key in value if _loosely(key) in _FIELDS)
+    """Whether `value` is a table of servers, and not itself a server."""
+    return isinstance(value, dict) and all(isinstance(value[key], dict) for key in value if key.lower() in _FIELDS)
 
 
-def _listed(servers: Any, keys: _Keys) -> Iterator[tuple[_Keys, Any]]:
+def _named_entries(servers: Any, keys: _Keys) -> Iterator[tuple[_Keys, Any]]:
     if isinstance(servers, list) and keys:
         names = (entry.get("name") if isinstance(entry, dict) else None for entry in servers)
         servers = {str(name or number): servers[number - 1] for number, name in enumerate(names, 1)}
     if not isinstance(servers, dict):
-        raise _Misshapen(keys, 'expected an object of servers, as in {"mcpServers": {"NAME": {"command": "..."}}}')
+        raise _ShapeError(keys, 'expected an object of servers, as in {"mcpServers": {"NAME": {"command": "..."}}}')
     for name, entry in servers.items():
         if isinstance(entry, dict) or not re.match(r"[$_/#]|comment", name):  # as in "$schema" or "_note"
             yield (*keys, name), entry
 
 
 def _server(keys: _Keys, fields: Any) -> McpServer | None:
-    def refuse(problem: str, *field: str) -> _Misshapen:
-        return _Misshapen((*keys, *field), f"server {keys[-1][:80]!r}: {problem}")
+    def refuse(problem: str, *field: str) -> _ShapeError:
+        return _ShapeError((*keys, *field), f"server {keys[-1][:80]!r}: {problem}")
 
     if not isinstance(fields, dict):
         raise refuse('expected an object, as in {"NAME": {"command": "..."}}')
-    spelled = _spelled(fields)
-    if spelled.get("disabled") is True or spelled.get("enabled") is False:  # whatever else is wrong with it
+    normalized = _normalize_keys(fields)
+    if normalized.get("disabled") is True or normalized.get("enabled") is False:  # whatever else is wrong with it
         return None
     try:
-        entry = msgspec.convert(spelled, _Entry, strict=False)
+        entry = msgspec.convert(normalized, _Entry, strict=False)
         timeout = _seconds(entry.timeout or extensions.CALL_S, "timeout")
         startup_timeout = _seconds(entry.startup_timeout or limits.STARTUP_S, "startupTimeout")
     except msgspec.ValidationError as error:
@@ -183,12 +187,14 @@ def _server(keys: _Keys, fields: Any) -> McpServer | None:
         raise refuse(f"{error.message.partition(':')[0]}: write a number of seconds, or one like 90s") from None
     if entry.disabled or not entry.enabled or entry.include_tools == ():
         return None
-    url, command, kind = entry.url.strip(), _command_line(entry), _TYPES.get(_loosely(entry.type))
+    url, command, kind = entry.url.strip(), _command_line(entry), _TYPES.get(entry.type.lower())
     if entry.type and not kind:
         raise refuse("type must be stdio, http or sse", "type")
     local = kind == "stdio" if kind else bool(command)
     if not (command if local else url):
-        raise refuse("it needs a " + ('"command"' if local else '"url"' if kind else '"command" or a "url"'))
+        if not kind:
+            raise refuse('it needs a "command" or a "url"')
+        raise refuse('it needs a "command"' if local else 'it needs a "url"')
     if re.search(r"(?<!\$)\{(env|file):[\w./~-]+}", str([url, command, entry.env, entry.headers])):
         raise refuse("only opencode can fill in {env:NAME} and {file:PATH}; write ${NAME} there, and export NAME")
     if not local and not re.match(r"https?://|\$\{", url, re.IGNORECASE):
@@ -207,17 +213,18 @@ def _server(keys: _Keys, fields: Any) -> McpServer | None:
     return msgspec.structs.replace(server, url=url, headers=_texts(entry.headers), sse=kind == "sse")
 
 
-def _spelled(fields: dict[str, Any]) -> dict[str, Any]:
-    """Under the keys of `_Entry`. Another key may be another client's, but "Args" must not pass for one."""
-    spelled: dict[str, Any] = {}
+def _normalize_keys(fields: dict[str, Any]) -> dict[str, Any]:
+    """Rename keys, in any letter case, to those of `_Entry`. Unknown keys are dropped."""
+    normalized: dict[str, Any] = {}
     for key, value in fields.items():
-        if (name := _loosely(key)) in ("command", "transport") and isinstance(value, dict):
-            spelled |= _spelled({"command": value.get("path"), **value})
-        elif name in ("transport", "transporttype") and _loosely(str(value)) in _TYPES:
-            spelled.setdefault("type", value)
-        elif name in _FIELDS and value not in (None, "") and (key == _FIELDS[name] or _FIELDS[name] not in spelled):
-            spelled[_FIELDS[name]] = value
-    return spelled
+        name = key.lower()
+        if name in ("command", "transport") and isinstance(value, dict):
+            normalized |= _normalize_keys({"command": value.get("path"), **value})
+        elif name in ("transport", "transporttype") and str(value).lower() in _TYPES:
+            normalized.setdefault("type", value)
+        elif name in _FIELDS and value not in (None, "") and (key == _FIELDS[name] or _FIELDS[name] not in normalized):
+            normalized[_FIELDS[name]] = value
+    return normalized
 
 
 def _command_line(entry: _Entry) -> tuple[str, ...]:
@@ -231,7 +238,7 @@ def _command_line(entry: _Entry) -> tuple[str, ...]:
 
 
 def _tool_names(given: Any) -> tuple[str, ...]:
-    """Empty for all of them. Gemini allows arguments after a name."""
+    """Return the tools to offer, where none means all. Gemini allows arguments after a name."""
     if isinstance(given, str) and re.fullmatch(r"[\w.-]+(, ?[\w.-]+)*", given):
         given = given.split(",")
     if not isinstance(given, list | tuple) or "*" in given:
@@ -243,7 +250,7 @@ def _seconds(time: float | str, what: str) -> float:
     if isinstance(time, str) and not is_bare_number(time):
         return min(seconds(time, what), extensions.CALL_MAX_S)
     number = float(time)
-    return min(number / 1000 if number > _LONGEST_IN_SECONDS else number, extensions.CALL_MAX_S)
+    return min(number / 1000 if number > _MAX_IN_SECONDS else number, extensions.CALL_MAX_S)
 
 
 def _text(value: _Scalar) -> str:
@@ -255,13 +262,13 @@ def _texts(table: dict[str, _Scalar | None]) -> dict[str, str]:
 
 
 def _line_of(keys: _Keys, text: str) -> int:
-    """Where this path of keys is in valid JSON, or else the longest start of it that is there."""
+    """Return the line of this path of keys in valid JSON, or else that of the longest prefix that is there."""
     path: list[str] = []
-    wanted, depth, position = [*map(_loosely, keys)], 0, 0
+    wanted, depth, position = [*map(str.lower, keys)], 0, 0
     for token in re.finditer(rf"({_STRING})(\s*:)?|[\[\]{{}}]", text):
         if token[2]:
             path[-1] = json.loads(token[1])
-            if depth < len(path) <= len(keys) and [*map(_loosely, path)] == wanted[: len(path)]:
+            if depth < len(path) <= len(keys) and [*map(str.lower, path)] == wanted[: len(path)]:
                 depth, position = len(path), token.start()
         elif token[0] in "[{":
             path.append("")

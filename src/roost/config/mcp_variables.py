@@ -1,4 +1,4 @@
-"""`${VAR}` in an MCP config. Values go in at the last moment, in the worker, and are taken out of what it reports."""
+"""Expands `${VAR}` in an MCP config. The worker does so at the last moment, and masks the values in what it reports."""
 
 import os
 import re
@@ -11,8 +11,8 @@ from roost.core.extensions import McpServer
 
 _REFERENCE = re.compile(r"\$\{(?:(env|input|config|command):(?!-))?([A-Za-z_][\w.-]*)(?::-([^}]*))?\}", re.ASCII)
 _UNBRACED = re.compile(r"(?<![^\s:=])\$[A-Z_][A-Z0-9_]+(?![^\s:/])")
-_PLACES = ("workspaceFolder", "workspaceFolderBasename", "userHome", "pathSeparator")
-_SHORTEST_HIDDEN = 4  # hiding "1" would only mangle the text
+_PREDEFINED = ("workspaceFolder", "workspaceFolderBasename", "userHome", "pathSeparator")
+_MIN_HIDDEN_CHARS = 4  # hiding "1" would only mangle the text
 
 
 def variables_of(servers: Iterable[McpServer]) -> set[str]:
@@ -26,17 +26,17 @@ def variables_of(servers: Iterable[McpServer]) -> set[str]:
 
 def variables_in(texts: Iterable[str]) -> set[str]:
     references = (match for text in texts for match in _REFERENCE.finditer(text))
-    return {match[2] for match in references if match[1] in (None, "env") and match[2] not in _PLACES}
+    return {match[2] for match in references if match[1] in (None, "env") and match[2] not in _PREDEFINED}
 
 
 def unbraced_in(server: McpServer) -> list[str]:
-    """Its variables and headers that hold `$NAME`, which some clients fill in and others pass on."""
+    """Return the server's variables and headers that hold `$NAME`, which only some clients expand."""
     return [name for name, value in (server.env | server.headers).items() if _UNBRACED.search(value)]
 
 
 def expand(server: McpServer, variables: Mapping[str, str], workspace: str, home: str) -> McpServer:
-    """Raises ValueError with the fix."""
-    known = {**variables, **dict(zip(_PLACES, (workspace, os.path.basename(workspace), home, "/"), strict=True))}
+    """Return the server with its variables filled in. Raises ValueError with the fix."""
+    known = {**variables, **dict(zip(_PREDEFINED, (workspace, os.path.basename(workspace), home, "/"), strict=True))}
 
     def value_of(match: re.Match[str]) -> str:
         kind, name, default = match.groups()
@@ -73,7 +73,7 @@ def expand(server: McpServer, variables: Mapping[str, str], workspace: str, home
 
 
 def hide(text: str, variables: Mapping[str, str]) -> str:
-    """Puts references back in place of values. Line by line, since only a server's last lines may be left."""
+    """Replace values with their `${VAR}`. Each line of a value is matched alone, since output may have been cut."""
     names = {line.strip(): name for name, value in variables.items() for line in value.splitlines()}
-    values = sorted((value for value in names if len(value) >= _SHORTEST_HIDDEN), key=len, reverse=True)
+    values = sorted((value for value in names if len(value) >= _MIN_HIDDEN_CHARS), key=len, reverse=True)
     return re.sub("|".join(map(re.escape, values)), lambda match: f"${{{names[match[0]]}}}", text) if values else text

@@ -161,7 +161,9 @@ def parse_target(name: str, row: Mapping[str, Any], channels: Mapping[str, Chann
     for key in traits.required:
         if not row.get(key, "").strip():
             raise RoostError("invalid_input", f"a target of the kind {kind} needs {key}; add it")
-    for cause in set(target.on) - set(causes := get_args(Cause)):
+    causes = get_args(Cause)
+    if unknown := set(target.on) - set(causes):
+        cause = unknown.pop()
         advice = suggest(cause, causes, f"choose from {', '.join(causes)}")
         raise RoostError("invalid_input", f"on: there is no cause {cause[:40]!r}; {advice}")
     if target.url:

@@ -1,4 +1,4 @@
-"""The [retention] table of config.toml, and what applying it reports."""
+"""The [retention] table of config.toml, and the results of pruning."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from roost.core.views import Trashed
 
 
 class Rules(msgspec.Struct, frozen=True):
-    """Ages, in seconds. None keeps for ever."""
+    """How long things are kept, in seconds. None keeps them for ever."""
 
     agents: float | None = None  # the duration until a finished agent goes to the trash
     trash: float | None = None  # the duration until an agent in the trash is erased for good
@@ -31,19 +31,21 @@ class Rules(msgspec.Struct, frozen=True):
 
 
 class Spared(msgspec.Struct, frozen=True):
-    """An agent that was to go, but stays as it is."""
+    """An agent that was due to be removed or erased but was kept, and the reason."""
 
     agent: str
     reason: str
 
 
 class Emptied(msgspec.Struct, frozen=True):
+    """The result of emptying the trash: the agents that were erased, and those that were kept."""
+
     erased: list[Trashed]
     spared: list[Spared]
 
 
 class Pruned(msgspec.Struct):
-    """What was done, or in a dry run what would be."""
+    """What pruning removed, or in a dry run would remove."""
 
     dry_run: bool
     trashed: list[str] = []

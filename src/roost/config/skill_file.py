@@ -1,4 +1,4 @@
-"""What a SKILL.md says about itself."""
+"""Reads a skill's name and description from its SKILL.md."""
 
 import re
 from functools import lru_cache
@@ -13,7 +13,7 @@ _OPENING = re.compile(r"[\s\ufeff]*---+[^\S\n]*$", re.M)
 _CLOSING = re.compile(r"^(---+|\.\.\.)[^\S\n]*$", re.M)
 # A top-level key and its value. Only a description is taken to run on over indented lines.
 _FIELD = re.compile(r"^(?:(description):\s+?(?<=[ \t])(\S.*(?:\n[ \t]+\S.*)*)|([\w-]+):[ \t]+(\S.*))", re.M | re.I)
-_PROSE = re.compile(  # that YAML takes for syntax
+_PROSE = re.compile(  # plain text that YAML would mistake for syntax
     r"""(?x)
     (?!["'|>\[{&!\#]) (?s:.*) (:\s|:$|\t)              # a colon or a tab in unquoted text
     | [`@%] | \*\*                                     # a start such as `code` or **bold**
@@ -23,7 +23,7 @@ _PROSE = re.compile(  # that YAML takes for syntax
 
 
 def describe(text: str) -> tuple[str, str]:
-    """Its name, which may be empty, and its description, each in one line. Raises ValueError, naming the line."""
+    """Return the name, which may be empty, and the description, each as one line. A ValueError names the line."""
     if not (opening := _OPENING.match(text)):
         return "", _first_paragraph(text[: limits.FRONT_MATTER_CHARS])
     first_line = opening[0].count("\n") + 1
@@ -46,6 +46,7 @@ def _first_paragraph(text: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _front_matter(source: str, first_line: int) -> tuple[str, str]:
+    """If the YAML is invalid, retry with its prose quoted, since real skills often have unquoted colons."""
     try:
         return _fields(source, first_line)
     except ValueError:
@@ -65,13 +66,12 @@ def _fields(source: str, first_line: int) -> tuple[str, str]:
             found[field] = "" if value.tag.endswith(":null") else value.value.strip()
     if not found["description"]:
         raise ValueError(f"line {first_line}: the front matter has no description; add one that says when to use it")
-    return one_line(found["name"], limits.SKILL_NAME_CHARS), one_line(
-        found["description"], limits.SKILL_DESCRIPTION_CHARS
-    )
+    name = one_line(found["name"], limits.SKILL_NAME_CHARS)
+    return name, one_line(found["description"], limits.SKILL_DESCRIPTION_CHARS)
 
 
 def _compose(source: str, first_line: int) -> yaml.Node | None:
-    """Nodes, not values: no alias is ever expanded, no tag builds anything, and `name: 1.10` stays as written."""
+    """Parse into nodes, so that no alias is expanded, no tag builds anything, and `name: 1.10` stays as written."""
     try:
         root: yaml.Node | None = yaml.compose(source, _Loader)
     except yaml.reader.ReaderError as error:
@@ -88,7 +88,7 @@ def _compose(source: str, first_line: int) -> yaml.Node | None:
 
 
 def _quote_prose(field: re.Match[str]) -> str:
-    """Keeps every line where it is, so that an error still names the right one."""
+    """Quote a field's value if it is prose. Lines stay in place, so that an error still names the right one."""
     value = field[2] or field[4]
     lead = field[0].removesuffix(value).replace("\t", " ")
     return lead + ("'" + value.replace("'", "''") + "'" if _PROSE.match(value) else value.rstrip())

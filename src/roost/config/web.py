@@ -14,6 +14,8 @@ BRAVE_KEY = "BRAVE_API_KEY"
 
 
 class WebConfig(msgspec.Struct, frozen=True):
+    """The settings of the web_fetch and web_search tools."""
+
     allow_private: bool | tuple[str, ...] = False  # host names, addresses and ranges to fetch too, or `true`
     timeout: float = 30.0  # the duration of a download with its redirects, and again of its conversion
     searxng_url: str | None = None  # a SearXNG server, which may be private; its `search.formats` needs `json`
@@ -21,7 +23,7 @@ class WebConfig(msgspec.Struct, frozen=True):
 
     @property
     def keyed(self) -> dict[str, Provider]:
-        """The search services that take a key, in the shape by which the keyring binds one to its server."""
+        """The search services that take a key, as providers, so that the keyring binds each key to its server."""
         return {"web:brave": Provider(base_url=self.brave_url, api_key_env=BRAVE_KEY)}
 
 
