@@ -86,7 +86,7 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
         return RequestOpened(new_id("r"), "question", tool.question, call.id, tool.name)
 
     home = journal.turn.resolved.environ.get("HOME", "~")
-    allow = (approval.at_home(pattern, home) for pattern in (*spec.allow, *progress.always_allowed))
+    allow = (approval.expand_home(pattern, home) for pattern in (*spec.allow, *progress.always_allowed))
     verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=await journal.places())
     if verdict == "refuse":
         return Settled(call, shown, False, "This agent is read-only.")

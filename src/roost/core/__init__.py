@@ -1,1 +1,1 @@
-"""Types and rules that every floor shares. Only `disk` and `blueprints.manifest_in` touch the file system."""
+"""Types and rules that every layer shares. Only `blueprints.manifest_in` touches the file system."""

@@ -33,26 +33,26 @@ def exact_pattern(tool: Tool) -> str:
     return f"{name_of(tool)}({_escape(subject)})" if subject else name_of(tool)
 
 
-def at_home(pattern: str, home: str) -> str:
-    """With ~ spelled out, if it is about files. In a command, that is matched as it is typed."""
+def expand_home(pattern: str, home: str) -> str:
+    """Expand ~ in a pattern for a file tool. In a command, ~ is matched as it is typed."""
     name, tilde, rest = pattern.partition("(~/")
     return f"{name}({_escape(home)}/{rest}" if tilde and issubclass(TOOLS.get(name, Tool), FileTool) else pattern
 
 
 class Places(NamedTuple):
-    """Absolute paths, with no symlink left in them."""
+    """The paths that decide which file tools need approval. All are absolute, with symlinks resolved."""
 
     workspace: str
     home: str
     readable: Sequence[str] = ()  # files and directories of the agent's own, outside its workspace
     editable: Sequence[str] = ()
     creatable: Sequence[str] = ()
-    guarded: Sequence[str] = ()  # what is run unasked, so that to change it is as good as a command
+    guarded: Sequence[str] = ()  # files that run without approval, so changing one amounts to a command
     isolated: bool = False
 
 
 def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Verdict:
-    """The path of a file tool must be resolved."""
+    """Decide on a tool call. The path of a file tool must already be resolved."""
     if mode == "auto" or _stays_in_roost(tool):
         return "allow"
     if mode == "readonly" and tool.effect not in ("read", "fetch"):
@@ -65,10 +65,14 @@ def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Ver
         if any(holds(place, tool.path) for place in free):
             return "allow"
         inside = _parts_below(places.workspace, tool.path)
-        is_run = any(holds(place.lower(), tool.path.lower()) for place in places.guarded)
-        if inside is not None and not is_run and not _is_guarded(inside, _parts_below(places.workspace, places.home)):
+        runs_unasked = any(holds(place.lower(), tool.path.lower()) for place in places.guarded)
+        if (
+            inside is not None
+            and not runs_unasked
+            and not _is_guarded(inside, _parts_below(places.workspace, places.home))
+        ):
             return "allow"
-    return "allow" if _covered(tool, allow) else "ask"
+    return "allow" if _is_allowed_by(tool, allow) else "ask"
 
 
 def _stays_in_roost(tool: Tool) -> bool:
@@ -82,7 +86,7 @@ def _stays_in_roost(tool: Tool) -> bool:
 
 
 def _is_guarded(path: list[str], home: list[str] | None) -> bool:
-    """Hooks and config make an edit under .git, or in Roost's home, as good as a command.
+    """Whether the path is under .git or in Roost's home, where hooks and config make an edit amount to a command.
 
     Both paths are relative to the workspace; `home` is None if it lies outside. Some file systems ignore case.
     """
@@ -108,7 +112,7 @@ def _escape(text: str) -> str:
     return re.sub(r"([*?[])", r"[\1]", text)
 
 
-def _covered(tool: Tool, allow: Iterable[str]) -> bool:
+def _is_allowed_by(tool: Tool, allow: Iterable[str]) -> bool:
     matches = (_PATTERN.fullmatch(pattern) for pattern in allow)
     globs = [match[2] or "*" for match in matches if match and fnmatchcase(name_of(tool), match[1])]
     subject = _subject(tool)

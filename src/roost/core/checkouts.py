@@ -14,22 +14,25 @@ _STARTUP = os.path.join(os.path.dirname(os.path.dirname(__file__)), "worker", "s
 
 
 def pointed_at(checkout: str, origin: str | None, env: Mapping[str, str], *, home: str) -> dict[str, str]:
-    """`origin` is the user's checkout. Roost's `home` and a virtual environment may be in it, and are no part of it."""
+    """Return `env` with a PATH that prefers `checkout` to `origin`, which is the user's checkout.
 
-    def with_its_own(entry: str) -> list[str]:
-        apart = filter(None, (home, env.get("VIRTUAL_ENV"), env.get("CONDA_PREFIX")))
-        if origin and holds(origin, entry) and not any(holds(place, entry) and place != origin for place in apart):
+    Roost's `home` and a virtual environment may be inside `origin`, but do not count as part of it.
+    """
+
+    def entries_for(entry: str) -> list[str]:
+        excluded = filter(None, (home, env.get("VIRTUAL_ENV"), env.get("CONDA_PREFIX")))
+        if origin and holds(origin, entry) and not any(holds(place, entry) and place != origin for place in excluded):
             return [checkout + entry.removeprefix(origin), entry]
         return [entry]
 
     pointed = {**env, _CHECKOUT: checkout, _ORIGIN: origin or ""}
     if "PATH" in env:
-        pointed["PATH"] = ":".join(path for entry in env["PATH"].split(":") for path in with_its_own(entry))
+        pointed["PATH"] = ":".join(path for entry in env["PATH"].split(":") for path in entries_for(entry))
     return pointed
 
 
 def with_startup(env: dict[str, str]) -> dict[str, str]:
-    """For a worker to call, since only it knows where Roost is installed in its container."""
+    """Add Roost's sitecustomize to PYTHONPATH. A worker calls this, as only it knows where Roost is in a container."""
     if _CHECKOUT not in env:
         return env
     return env | {"PYTHONPATH": ":".join(filter(None, (_STARTUP, env.get("PYTHONPATH"))))}

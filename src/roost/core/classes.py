@@ -1,4 +1,4 @@
-"""How a spec names a Python class: `module:Class` or `file.py:Class`."""
+"""Parses the name of a Python class in a spec: `module:Class` or `file.py:Class`."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,8 @@ from roost.core.errors import RoostError
 
 
 class ClassName(NamedTuple):
+    """A class's name, and the module or file that defines it."""
+
     source: str
     name: str
 

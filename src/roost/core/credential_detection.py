@@ -1,4 +1,4 @@
-"""A guess at which settings hold a credential."""
+"""Heuristics that guess which names and values are credentials."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _SECRET_WORD = re.compile(
     r"^(AUTH|AUTHORIZATION|PAT|SIG|PW|MNEMONIC|SEEDPHRASE)$"
 )
 # The end of a name whose value is a credential even if it is made of words.
-_SURELY_ONE = re.compile(
+_CERTAIN_NAME = re.compile(
     r"(PASS(WORD|WD|_?PHRASE)|(^|_)(PASS|PWD?|PAT)|SECRET|TOKEN|AUTHORIZATION|MNEMONIC|SEEDPHRASE|"
     r"(API|APP|ACCESS|AUTH|SECRET|PRIVATE|MASTER|SIGNING|ENCRYPTION|LICENSE)_?KEY(_BASE)?)"
     r"(_(PROD|PRODUCTION|LIVE|STAGING|DEV|TEST|LOCAL|OLD|NEW))?$"
@@ -25,8 +25,8 @@ _SURELY_ONE = re.compile(
 _PLAIN_PART = re.compile(
     r"(?:[a-z]{1,15}+|[A-Z]{1,15}+(?![a-z]))?(?:\d{0,5}+[A-Z][a-z]{2,15}+)*+(?:[A-Z][a-z]|\d{1,5}+[a-z]?)?"
 )
-# The last word of a name that is only about a credential.
-_ABOUT_ONE = re.compile(
+# The last word of a name that describes a credential but does not hold one, as in TOKEN_URL.
+_METADATA_WORD = re.compile(
     "UR[LI]|ENDPOINT|PATH|FILE|DIR|NAME|USER|USERNAME|EMAIL|ID|ARN|HOST|DOMAIN|REGION|BUCKET|TABLE|PREFIX|HEADER|TYPE|MODE|"
     "METHOD|PROVIDER|DRIVER|BACKEND|STORE|STRATEGY|ALGORITHM|ISSUER|AUDIENCE|SCOPES?|MODEL|VERSION|ENV|VAR|TTL|EXPIRY"
 )
@@ -56,7 +56,7 @@ def looks_like_credential(name: str, value: str) -> bool:
 
 
 def is_ordinary(value: str) -> bool:
-    """A word or two, or a number: something that text holds without meaning a secret."""
+    """Whether the value is a word or two, or a number, and so may occur in text that holds no secret."""
     return bool(re.fullmatch(rf"{_WORD}([-_ ]{_WORD})?|\d{{1,11}}", value.strip()))
 
 
@@ -69,7 +69,9 @@ def names_a_credential(name: str) -> bool:
 def credentials_of(name: str, value: str) -> list[str]:
     """The value, if it is a credential, or else the credentials in it. For masking, so it spares ordinary values."""
     value = re.sub(r"(?i)^(Bearer|Basic|token) +", "", value.strip())
-    if _could_be_one(value) and (names_a_credential(name) or (_is_random(value) and not _is_harmless(_words(name)))):
+    if _could_be_credential(value) and (
+        names_a_credential(name) or (_is_random(value) and not _is_harmless(_words(name)))
+    ):
         return [value]
     return list(dict.fromkeys(credential for _, credential in credentials_in(value)))
 
@@ -80,17 +82,17 @@ def secrets_of(name: str, value: str) -> list[str]:
     return [
         credential
         for credential in credentials_of(name, value)
-        if _SURELY_ONE.search("_".join(_words(labels.get(credential, name)))) or not _is_plain(credential)
+        if _CERTAIN_NAME.search("_".join(_words(labels.get(credential, name)))) or not _is_plain(credential)
     ]
 
 
 def is_generated(value: str) -> bool:
-    """Nobody would make it up as a placeholder."""
+    """Whether the value looks too random to be a placeholder."""
     return _is_random(value) or bool(_HEX.search(value) and len({*value}) > 10)
 
 
 def credentials_in(text: str) -> Iterator[tuple[str, str]]:
-    """Those in a URL, a command line or a connection string, each with a name for it."""
+    """Yield a name and a value for each credential in a URL, a command line or a connection string."""
     for url in _URL.finditer(text):
         user, password, path = url.groups("")
         if password and not _PLACEHOLDER.search(password):
@@ -104,12 +106,12 @@ def credentials_in(text: str) -> Iterator[tuple[str, str]]:
         name, at = label[1] or label[2], label.end()
         if names_a_credential(name) and (value := _LABELLED.match(text, at)) and not value[1].startswith("-"):
             at = value.end()
-            if _could_be_one(value[1]):
+            if _could_be_credential(value[1]):
                 yield name, value[1]
     yield from (("TOKEN", token[0]) for token in _TOKEN.finditer(text) if not _PLACEHOLDER.search(token[0]))
 
 
-def _could_be_one(value: str) -> bool:
+def _could_be_credential(value: str) -> bool:
     return not (_SETTING.fullmatch(value) or _PLACEHOLDER.search(value) or _PATH.fullmatch(value) or "://" in value)
 
 
@@ -125,7 +127,7 @@ def _words(name: str) -> list[str]:
 def _is_harmless(words: list[str]) -> bool:
     if words[-2:] == ["SECRET", "ID"]:  # in Vault, that is the password
         return False
-    return bool(words and (_ABOUT_ONE.fullmatch(words[-1]) or {"PUBLIC", "PUBLISHABLE"} & {*words}))
+    return bool(words and (_METADATA_WORD.fullmatch(words[-1]) or {"PUBLIC", "PUBLISHABLE"} & {*words}))
 
 
 def _is_random(value: str) -> bool:

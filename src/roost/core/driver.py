@@ -186,7 +186,7 @@ class Turn(Protocol):
 
 
 class Head(Protocol):
-    """The first open message of a chat, as it is stored."""
+    """The stored fields of the first open message in a chat."""
 
     @property
     def blocked(self) -> Reason | None: ...

@@ -1,4 +1,4 @@
-"""Which environment variables cross from one process to the next. Anything not named here stays behind."""
+"""Selects the environment variables that each kind of child process gets. Any that is not named here is dropped."""
 
 import os
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ _FOR_AWS = (
 )
 _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 IN_CLUSTER = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")  # where a pod finds its API server
-_IN_THE_SYSTEM = ("/usr/", "/bin/", "/etc/", "/opt/", "/nix/store/", "/run/current-system/")
+_SYSTEM_DIRECTORIES = ("/usr/", "/bin/", "/etc/", "/opt/", "/nix/store/", "/run/current-system/")
 _XDG_KINDS = ("CONFIG", "DATA", "STATE", "CACHE")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
@@ -50,26 +50,26 @@ def for_classes(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_aws(environ: Mapping[str, str]) -> dict[str, str]:
-    """Laid over the supervisor's, so either can forbid the instance metadata service and neither can allow it."""
+    """These override the supervisor's. Either side can disable the metadata service, and neither can re-enable it."""
     kept = {name: value for name, value in _only(environ, _FOR_AWS).items() if value}
     return kept | ({_NO_METADATA: "true"} if environ.get(_NO_METADATA, "").strip().lower() == "true" else {})
 
 
 def for_aws_grant(environ: Mapping[str, str]) -> dict[str, str]:
-    """Only the profile that was granted says who and where."""
+    """Leave out what chooses an identity or a region, since only the granted profile may do that."""
     chosen = ("AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE")
     return {name: value for name, value in for_aws(environ).items() if name not in chosen}
 
 
 def for_keyring(environ: Mapping[str, str]) -> dict[str, str]:
-    """What chooses the OS keyring, and reaches it."""
+    """The variables that choose the OS keyring and connect to it."""
     session = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "XDG_CURRENT_DESKTOP", "DISPLAY", "WAYLAND_DISPLAY")
     settings = (name for name in environ if name.startswith("KEYRING_PROPERTY_"))
     return _only(environ, (*session, *settings, "HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "PYTHON_KEYRING_BACKEND"))
 
 
 def for_signing(environ: Mapping[str, str]) -> dict[str, str]:
-    """What reaches the agent of gpg or ssh, and lets it ask for a passphrase."""
+    """The variables that connect to gpg-agent or ssh-agent, and let it ask for a passphrase."""
     screens = ("GPG_TTY", "TERM", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")
     return _only(environ, ("SSH_AUTH_SOCK", "GNUPGHOME", *screens))
 
@@ -86,7 +86,7 @@ def for_engine(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_downloads(environ: Mapping[str, str]) -> dict[str, str]:
-    """These may hold a password, so they are never stored."""
+    """The proxy variables. They may hold a password, so they are never stored."""
     return _only(environ, _PROXIES)
 
 
@@ -101,14 +101,14 @@ def for_cluster(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_isolation(inherited: Mapping[str, str], *, own_system: bool) -> dict[str, str]:
-    """Without what names a place that cannot be seen from inside. With `own_system`, that is every place."""
+    """Drop the variables that name a path that is not visible in isolation. With `own_system`, no path is."""
 
     def stays(name: str, value: str) -> bool:
         if name in ("HOME", "TMPDIR") or name.startswith("XDG_"):
             return False
         if own_system:
             return not (value.startswith("/") or name in ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "USER", "LOGNAME"))
-        return name == "PATH" or not value.startswith("/") or value.startswith(_IN_THE_SYSTEM)
+        return name == "PATH" or not value.startswith("/") or value.startswith(_SYSTEM_DIRECTORIES)
 
     return {name: value for name, value in inherited.items() if stays(name, value)}
 

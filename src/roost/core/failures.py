@@ -137,7 +137,8 @@ _RULES = (
 
 def classify(said: str, status: int | None = None) -> Kind | None:
     """The kind of a failure, from its words and its HTTP status, which the words may hold. None if they do not tell."""
-    printed, status = status is None, status or status_in(said)
+    printed = status is None
+    status = status or status_in(said)
     if status in (400, 422):  # such as a tool that is called get_rate_limit
         said = _QUOTED_NAME.sub("", said)
     for rule in _RULES:

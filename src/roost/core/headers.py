@@ -7,12 +7,12 @@ from roost.core.errors import RoostError
 
 _VARIABLE = re.compile(r"\$\{([^{}]+)\}")
 _CREDENTIAL = re.compile(r"key|token|secret|pass|credential|auth|cookie", re.IGNORECASE)
-_WRITTEN_OUT = "the header "
+_LITERAL_PREFIX = "the header "
 _SET_BY_HTTP = ("content-length", "content-type", "transfer-encoding", "connection")
 
 
 def check(headers: Mapping[str, str]) -> None:
-    """The message leaves the value out, since it may be a secret."""
+    """Check names and values. An error leaves the value out, since it may be a secret."""
     for name, value in headers.items():
         start = re.split(r"[^\w.-]", name, maxsplit=1, flags=re.ASCII)[0][:80]
         if not name or start != name:
@@ -26,7 +26,7 @@ def check(headers: Mapping[str, str]) -> None:
 
 
 def templates(provider: str, headers: Mapping[str, str]) -> dict[str, str]:
-    """By names in lower case. A credential that is written out becomes a variable too."""
+    """Return the headers under lower-case names, with a variable in place of each literal credential."""
     return {
         name.lower(): f"${{{_variable_for(provider, name)}}}" if _is_a_credential(name, value) else value
         for name, value in headers.items()
@@ -34,7 +34,7 @@ def templates(provider: str, headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def credentials(provider: str, headers: Mapping[str, str]) -> dict[str, str]:
-    """Those that are written out, under the variables that `templates` gives them."""
+    """Return the literal credentials in the headers, under the variables that `templates` gives them."""
     return {_variable_for(provider, name): value for name, value in headers.items() if _is_a_credential(name, value)}
 
 
@@ -47,7 +47,8 @@ def filled(template: str, values: Mapping[str, str]) -> str:
 
 
 def is_written_out(variable: str) -> bool:
-    return variable.startswith(_WRITTEN_OUT)
+    """Whether the variable stands for a credential that config.toml holds literally."""
+    return variable.startswith(_LITERAL_PREFIX)
 
 
 def _is_a_credential(name: str, value: str) -> bool:
@@ -55,4 +56,4 @@ def _is_a_credential(name: str, value: str) -> bool:
 
 
 def _variable_for(provider: str, name: str) -> str:
-    return f"{_WRITTEN_OUT}{name.lower()} of {re.sub('[{}]', '', provider)}"
+    return f"{_LITERAL_PREFIX}{name.lower()} of {re.sub('[{}]', '', provider)}"

@@ -1,4 +1,4 @@
-"""The pictures that every model API takes."""
+"""The image formats that every model API accepts."""
 
 import re
 
@@ -13,12 +13,12 @@ _SIGNATURES = {
 
 
 class Image(msgspec.Struct, frozen=True):
-    """One as it goes to a model."""
+    """An image to send to a model."""
 
     media_type: str
     data: bytes
 
 
 def media_type_of(data: bytes) -> str | None:
-    """By content, because servers refuse an image whose stated type is wrong. None for anything else."""
+    """Detect an image's type from its content, since servers refuse a wrongly stated one. None if it is unknown."""
     return next((media_type for media_type, start in _SIGNATURES.items() if re.match(start, data)), None)

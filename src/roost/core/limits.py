@@ -10,7 +10,7 @@ MESSAGE_BYTES = MIB
 ATTACHMENT_BYTES = 20 * MIB  # of one message, or of the images in one tool result
 ATTACHMENTS = 20
 HTTP_BODY_BYTES = 32 * MIB
-HTTP_BODY_MARKS = 2_500_000  # commas and opening brackets: parsed, each may take 30 times its room
+HTTP_BODY_MARKS = 2_500_000  # commas and opening brackets: each may take 30 bytes of memory once parsed
 MCP_BODY_BYTES = 8 * MESSAGE_BYTES  # JSON may spell a byte in six
 CONFIG_BYTES = MIB
 KUBECONFIG_BYTES = 4 * MIB
@@ -19,7 +19,7 @@ NESTING = 64
 FOLDER_DEPTH = 256  # in a snapshot or on a volume; much deeper, and it could not be deleted again
 INBOX_MESSAGES = 10_000
 CHILD_DEPTH = 4
-OPEN_CHILDREN = 256  # tasks that one message has out at once
+OPEN_CHILDREN = 256  # unfinished tasks that one message has given to children
 CHILD_RESULT_CHARS = 32 * KIB  # that a model sees; also of a dependency's reply
 CHILD_RESULTS_BYTES = 32 * MIB  # of all the replies that a Python parent is handed at once
 DEPENDENCIES = 100  # of one message
@@ -96,7 +96,7 @@ PARAMS_BYTES = 64 * KIB
 INSTALL_S = 1800  # for a blueprint's requirements
 
 TOKENS = 1000
-BROWSERS = 20  # signed in at once; the oldest gives way
+BROWSERS = 20  # signed in at once; one more signs the oldest out
 BROWSER_S = 30 * 24 * 3600
 SIGN_IN_CODE_S = 300
 PUBLIC_BODY_BYTES = 4 * KIB  # of a request that needs no token
@@ -134,7 +134,9 @@ HELD_NOTES = 10_000  # events that a worker keeps for a supervisor that is away;
 
 
 def in_units(size: int) -> str:
-    return f"{size // GIB} GiB" if size >= GIB else f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB"
+    if size >= GIB:
+        return f"{size // GIB} GiB"
+    return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB"
 
 
 def check_size(what: str, size: int, limit: int, fix: str) -> None:

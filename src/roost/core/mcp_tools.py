@@ -1,4 +1,4 @@
-"""The tools that Roost serves over MCP, each as its arguments. Their descriptions cost a caller's context.
+"""Defines the tools that Roost serves over MCP. Keep descriptions short, since they use up a caller's context.
 
 The first four have the shapes of containerized-strands-agents.
 """
@@ -20,6 +20,8 @@ Key = Annotated[str | None, Meta(description="Makes a retry safe: the same key a
 
 
 class McpTool(msgspec.Struct, frozen=True):
+    """The arguments of one call. The docstring of a subclass is the tool's description."""
+
     name: ClassVar[str]
     reads_only: ClassVar[bool] = False
 
@@ -130,13 +132,13 @@ class GetDiff(McpTool, frozen=True):
 
 
 def described(tools: Iterable[type[McpTool]]) -> list[dict[str, Any]]:
-    """As MCP lists them."""
+    """Return the tools as MCP's `tools/list` gives them."""
     listing = []
     for tool in tools:
         (schema,) = msgspec.json.schema_components([tool])[1].values()
         for field in schema["properties"].values():  # null is taken for any argument, which need not be said
             field |= next((option for option in field.pop("anyOf", ()) if option.get("type") != "null"), {})
-            if field.get("default", ...) is None:
+            if "default" in field and field["default"] is None:
                 del field["default"]
         del schema["title"]
         description, hints = " ".join(schema.pop("description").split()), {"readOnlyHint": tool.reads_only}
@@ -147,7 +149,10 @@ def described(tools: Iterable[type[McpTool]]) -> list[dict[str, Any]]:
 async def called(
     tools: Iterable[type[McpTool]], name: str, arguments: Mapping[str, Any], perform: Callable[[Any], Awaitable[Reply]]
 ) -> dict[str, Any]:
-    """As MCP answers a call. A failure is not marked `isError`, since some clients would raise and never read it."""
+    """Run a tool and return an MCP result.
+
+    A failure is not marked `isError`, since some clients would raise and never read it.
+    """
     shapes = {tool.name: tool for tool in tools}
     try:
         if name not in shapes:

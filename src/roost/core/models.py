@@ -1,4 +1,4 @@
-"""Providers as rows of a table, and how an agent's `provider:model` becomes a place to send requests."""
+"""Defines the model providers and prices, and resolves an agent's `provider:model` to an endpoint."""
 
 import re
 from collections.abc import Mapping
@@ -25,6 +25,8 @@ Quirk = Literal[
 
 
 class Provider(msgspec.Struct, frozen=True, kw_only=True):
+    """A model server and how to call it: a built-in one, or a [providers.NAME] table."""
+
     base_url: str  # required, unless the provider is built in
     api: Api = "openai-chat"  # the wire format; the others are `openai-responses`, `anthropic` and `bedrock`
     api_key_env: str | None = None  # the variable that holds its key; without one, no key is sent
@@ -37,7 +39,7 @@ class Provider(msgspec.Struct, frozen=True, kw_only=True):
 
     def url_for(self, environ: Mapping[str, str]) -> str:
         url = (environ.get(self.base_url_env or "", "").strip() or self.base_url).rstrip("/")
-        # The portal shows it bare, and with a deployment's path and query.
+        # Azure's portal shows the URL both bare and with a deployment's path and query.
         if url and "azure_path" in self.quirks and not url.endswith("/v1"):
             return re.sub(r"(?<!/)/openai(/.*)?$", "", url) + "/openai/v1"
         return url
@@ -50,12 +52,12 @@ class Provider(msgspec.Struct, frozen=True, kw_only=True):
         return next((key for name in self.key_variables if (key := environ.get(name, "").strip())), "")
 
     def headers_in(self, name: str, environ: Mapping[str, str]) -> dict[str, str]:
-        """Those of a row that names a server of its own are for that server alone."""
+        """Return the extra headers. If the table names its own server, no other server gets them."""
         has_own_server = name not in PROVIDERS or self.base_url != PROVIDERS[name].base_url
         return {} if has_own_server and self.base_url and self.url_for(environ) != self.url_for({}) else self.headers
 
     def secrets_in(self, name: str, environ: Mapping[str, str]) -> dict[str, str]:
-        """All that is sent to this provider's server and must not be stored, by variable."""
+        """Return, by variable, the values that are sent to this provider's server and must not be stored."""
         extra = self.headers_in(name, environ)
         variables = (*self.key_variables, *headers.variables(extra.values()))
         found = {variable: environ.get(variable, "").strip() for variable in variables}
@@ -151,7 +153,7 @@ class Aws(msgspec.Struct, frozen=True, kw_only=True):
     region: str
     profile: str | None  # the spec's, which rules out every other source of credentials
     scope: str  # the base URL before the region is put in; keys are bound to this, as they are good in any region
-    environ: tuple[tuple[str, str], ...]  # what the creator's says about where credentials are
+    environ: tuple[tuple[str, str], ...]  # the creator's variables that say where credentials are
 
 
 class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -196,6 +198,8 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Usage(msgspec.Struct, frozen=True):
+    """The tokens that a model call used."""
+
     input_tokens: int  # cached ones included
     output_tokens: int
     cache_read_tokens: int = 0
@@ -221,6 +225,8 @@ class Tier(_Rates, frozen=True, kw_only=True):
 
 
 class Price(_Rates, frozen=True):
+    """What a model costs: its rates per million tokens, and any fee per call."""
+
     tiers: tuple[Tier, ...] = ()  # rates that replace these for a call with more input tokens than their `above`
     per_call: Dollars = 0.0  # USD added to each call
 
@@ -238,7 +244,9 @@ class Price(_Rates, frozen=True):
         return self.most_for(10**9, 10**9) == 0
 
     def cost_of(self, usage: Usage | None) -> float | None:
-        return self.of(usage) if usage else 0.0 if self.is_free else None
+        if usage:
+            return self.of(usage)
+        return 0.0 if self.is_free else None
 
     def most_for(self, input_tokens: int, output_tokens: int) -> float:
         """The most that a call of up to this size can cost, however its input is cached."""

@@ -23,7 +23,7 @@ def container_name(agent_id: str, incarnation: str) -> str:
 
 
 def pod_name(agent_id: str) -> str:
-    """Also that of its volume's claim. It never changes, so the cluster itself refuses a second pod."""
+    """Name an agent's pod and volume claim. The name never changes, so the cluster itself refuses a second pod."""
     return f"roost-{agent_id.replace('_', '-')}"
 
 

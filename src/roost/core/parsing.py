@@ -1,4 +1,4 @@
-"""Checks loose data against a type, with errors that a person can act on."""
+"""Checks untyped data against a type, with errors that a person can act on."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -35,9 +35,12 @@ def check_keys(fields: Mapping[str, object], known: tuple[str, ...], code: Code 
 
 
 def with_quantities(fields: Mapping[str, object], shape: type[msgspec.Struct]) -> dict[str, object]:
-    """With text read as a number, in each field whose type is annotated with `seconds` or `dollars`."""
-    typed = (name for name, value in fields.items() if isinstance(value, str))
-    return {**fields, **{name: read(fields[name], name) for name in typed if (read := _readers(shape).get(name))}}
+    """Convert text to a number in each field whose type is annotated with `seconds` or `dollars`."""
+    converted = dict(fields)
+    for name, value in fields.items():
+        if isinstance(value, str) and (read := _readers(shape).get(name)):
+            converted[name] = read(value, name)
+    return converted
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Paths as text. Nothing here looks at a disk, so links and `..` must be resolved first."""
+"""Compares paths as text. Nothing here reads the disk, so links and `..` must be resolved first."""
 
 
 def holds(directory: str, path: str) -> bool:

@@ -1,4 +1,4 @@
-"""The id of a blueprint."""
+"""Parses and orders the ids of blueprints."""
 
 import re
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ _ID = rf"{_WORD}/{_WORD}:(?:{LATEST}|{_NUMBER}(?:\.{_NUMBER}){{0,2}}(?:-[a-z0-9]
 
 
 class MalformedId(RoostError, ValueError):
-    pass
+    """Raised for text that is not a blueprint's id."""
 
 
 @total_ordering
 @dataclass(frozen=True)
 class PublicId:
-    """`author/name:version`, in lower case. Versions are ordered by their numbers, and `latest` comes last."""
+    """A blueprint's id, `author/name:version`, in lower case. Versions sort by number, and `latest` comes last."""
 
     author: str
     name: str

@@ -1,4 +1,4 @@
-"""Durations and sums of money, as people type them. Raises RoostError, which names the setting as `what`."""
+"""Parses durations and sums of money as people type them. A RoostError names the setting, given as `what`."""
 
 import re
 
@@ -17,7 +17,7 @@ _SECONDS_IN = {
     name + plural: size
     for size, names in _UNITS.items()
     for name in names.split()
-    for plural in ("", "s" * (len(name) > 1))
+    for plural in ("", "s" if len(name) > 1 else "")
 }
 _NUMBER = r"\d{1,12}(?:\.\d*)?|\.\d+"
 _PART = re.compile(rf"({_NUMBER}|an? ) ?([a-z]++)(?:,? and |,? )?", re.I)
@@ -56,9 +56,10 @@ def _sum_of_parts(text: str, what: str) -> float:
 
 
 def dollars(value: object, what: str) -> float:
-    """Such as 2, $2.50 or 2 USD."""
+    """Parse a sum such as 2, $2.50 or 2 USD."""
     text = " ".join(str(value).split())
-    digits = match[1] if (match := _DOLLARS.fullmatch(text)) else ""
+    match = _DOLLARS.fullmatch(text)
+    digits = match[1] if match else ""
     if "$" in text and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", digits):
         digits = digits.replace(",", "")
     try:

@@ -9,7 +9,7 @@ import msgspec
 from roost.core.errors import Code, RoostError
 from roost.core.state import TIER_RANKS, Display, Reason, Report, State
 
-DEFAULT_TTL_MS, LONGEST_TTL_MS = 30_000, 120_000
+DEFAULT_TTL_MS, MAX_TTL_MS = 30_000, 120_000
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 _OTHER_COMMANDS = {"cursor": "cursor-agent", "antigravity": "agy"}
@@ -24,6 +24,8 @@ class Activity(msgspec.Struct, frozen=True):
 
 
 class Submission(msgspec.Struct, frozen=True):
+    """The content of a state report that has passed the checks."""
+
     report: Report | None  # None when it only identifies a conversation
     session_id: str | None
     resume_argv: tuple[str, ...]
@@ -31,16 +33,16 @@ class Submission(msgspec.Struct, frozen=True):
 
 
 def check_report(body: Mapping[str, Any], programs: Collection[str], now: float) -> Submission:
-    """`programs` are those that process detection finds in the terminal."""
+    """Check a report's body. `programs` are those that process detection finds in the terminal."""
     source, agent, state = body.get("source"), body.get("agent"), body.get("state")
     tiers = [tier for tier in TIER_RANKS if tier != "heuristic"]
     _require(
-        _fits(source, rf"(?:{'|'.join(tiers)}):[a-z0-9_.-]{{1,40}}"),
+        _matches(source, rf"(?:{'|'.join(tiers)}):[a-z0-9_.-]{{1,40}}"),
         "invalid_source",
         f"source must be TIER:NAME, with a tier of {', '.join(tiers)} and 1 to 40 of a-z0-9_.-",
     )
     _require(
-        isinstance(agent, str) and _bare(agent) in map(_bare, programs),
+        isinstance(agent, str) and _base_name(agent) in map(_base_name, programs),
         "agent_mismatch",
         f"agent must name the program in that terminal ({', '.join(programs) or 'none is running'})",
     )
@@ -59,13 +61,13 @@ def check_report(body: Mapping[str, Any], programs: Collection[str], now: float)
     _require(type(ttl_ms) is int and ttl_ms > 0, "invalid_ttl", "ttl_ms must be a positive integer")
     detail, display = _optional_text(body, "detail", "invalid_detail"), _display(body.get("metadata"))
     session_id, argv = _resume(body, str(source), str(agent))
-    ttl = min(ttl_ms, LONGEST_TTL_MS) / 1000
+    ttl = min(ttl_ms, MAX_TTL_MS) / 1000
     report = Report(str(source), state, now, ttl, reason, detail, display) if state else None
     return Submission(report, session_id, argv, _activity(body.get("activity")))
 
 
-def clean(text: str, most: int = 120) -> str:
-    return _CONTROL.sub(" ", text).strip()[:most]
+def clean(text: str, max_chars: int = 120) -> str:
+    return _CONTROL.sub(" ", text).strip()[:max_chars]
 
 
 def is_session_id(value: object) -> bool:
@@ -84,7 +86,8 @@ def _display(metadata: Any) -> Display | None:
         isinstance(tokens, dict)
         and len(tokens) <= 8
         and all(
-            _fits(key, "[a-z][a-z0-9_.-]{0,31}") and type(value) in (str, int, float) for key, value in tokens.items()
+            _matches(key, "[a-z][a-z0-9_.-]{0,31}") and type(value) in (str, int, float)
+            for key, value in tokens.items()
         ),
         "invalid_tokens",
         "tokens must hold at most 8 texts or numbers, under keys of up to 32 of a-z0-9_.- that start with a letter",
@@ -111,12 +114,12 @@ def _resume(body: Mapping[str, Any], source: str, agent: str) -> tuple[str | Non
         0 < len(words) <= 16
         and len("".join(words).encode()) <= 1024
         and not _CONTROL.search("".join(words))
-        and _fits(words[0], r"[A-Za-z0-9_][\w.+-]*"),
+        and _matches(words[0], r"[A-Za-z0-9_][\w.+-]*"),
         "invalid_resume_argv",
         "resume_argv must be 1 to 16 texts, 1,024 bytes in all, no control characters, the first a bare program name",
     )
     _require(
-        _bare(words[0]) in (_bare(agent), _OTHER_COMMANDS.get(_bare(agent))),
+        _base_name(words[0]) in (_base_name(agent), _OTHER_COMMANDS.get(_base_name(agent))),
         "resume_agent_mismatch",
         f"resume_argv must run the agent's own program, {agent}",
     )
@@ -140,11 +143,11 @@ def _optional_text(fields: Mapping[str, Any], name: str, code: Code) -> str | No
     return clean(value or "") or None
 
 
-def _bare(program: str) -> str:
+def _base_name(program: str) -> str:
     return program.lower().removesuffix(".exe").removesuffix(".cmd")
 
 
-def _fits(value: object, pattern: str) -> bool:
+def _matches(value: object, pattern: str) -> bool:
     return isinstance(value, str) and re.fullmatch(pattern, value) is not None
 
 

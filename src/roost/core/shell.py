@@ -36,6 +36,6 @@ def simple_commands(line: str) -> list[str] | None:
 
 
 def last_program(line: str) -> str:
-    """What the last command of `line` starts, or nothing if that is not certain."""
+    """Return the program that the last command of `line` starts, or an empty string if that is not certain."""
     words = (simple_commands(line) or [""])[-1].split()
     return next((word for word in words if word != "exec" and "=" not in word), "")

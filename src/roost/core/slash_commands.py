@@ -1,4 +1,4 @@
-"""Messages that are for Roost, not for the agent."""
+"""Slash commands: messages that Roost handles itself and does not pass to the agent."""
 
 COMMANDS = {
     "/new": "Put this conversation into memory, and start afresh",
@@ -9,6 +9,6 @@ COMMANDS = {
 
 
 def command_in(text: str, *, hosted: bool) -> str | None:
-    """Coding CLIs have a /new, /status and /help of their own."""
+    """Return the command that `text` is, if any. A hosted program has its own /new, /status and /help."""
     word = text.strip().lower() if len(text) < 100 else ""
     return word if word in (("/stop",) if hosted else COMMANDS) else None

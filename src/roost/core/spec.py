@@ -1,4 +1,4 @@
-"""What an agent is. This one definition feeds the flags, the config file, the HTTP API and the Python client."""
+"""Defines an agent's spec, from which the flags, the config file, the HTTP API and the Python client are derived."""
 
 import os
 import re
@@ -26,15 +26,15 @@ Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(extra_json_schema={"type": ["number", "string"], "examples": [90, "10m"]})]
 
 IMAGE_PATTERN = r"\w[\w./:@-]{0,400}"
-_LONGEST_RESTART_DELAY_S = 600
+_MAX_RESTART_DELAY_S = 600
 CHOICES = {
     "kind": tuple(kinds.KINDS),
     "runtime": tuple(runtimes.RUNTIMES),
     "approval": get_args(Approval),
     "restart_policy": get_args(RestartPolicy),
 }
-_FILES = SetBy.CONFIG | SetBy.BLUEPRINT
-_ANYONE = _FILES | SetBy.CALLER | SetBy.PARENT
+_BY_FILES = SetBy.CONFIG | SetBy.BLUEPRINT
+_ANYONE = _BY_FILES | SetBy.CALLER | SetBy.PARENT
 
 
 def _one_of(names: Iterable[str]) -> str:
@@ -46,8 +46,9 @@ def _help(text: str) -> Meta:
     return Meta(description=text)
 
 
+# Each field is annotated with its type, its help text and its policy.
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
-    """All that a person can set about an agent. Each field has its type, its help text and its policy."""
+    """An agent's settings."""
 
     description: Annotated[
         str | None, _help("What the agent is for."), Policy("agent", set_by=_ANYONE, risk="harmless")
@@ -55,7 +56,7 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     group: Annotated[
         str | None,
         _help("A label for listings, caps and bulk commands. Default: $ROOST_GROUP."),
-        Policy("agent", set_by=_FILES, inherited_by="all", risk="harmless"),
+        Policy("agent", set_by=_BY_FILES, inherited_by="all", risk="harmless"),
     ] = None
     blueprint: Annotated[
         str | None,
@@ -78,12 +79,12 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     runtime: Annotated[
         str,
         _help(f"Where: {_one_of(runtimes.RUNTIMES)}."),
-        Policy("isolation", set_by=_FILES, inherited_by="all", risk="weighed"),
+        Policy("isolation", set_by=_BY_FILES, inherited_by="all", risk="weighed"),
     ] = runtimes.DEFAULT
     network: Annotated[
         bool | None,
         _help("Network access in isolation. Default: on, except for builtin."),
-        Policy("isolation", needs="isolation", set_by=_FILES, risk="weighed"),
+        Policy("isolation", needs="isolation", set_by=_BY_FILES, risk="weighed"),
     ] = None
     mounts: Annotated[
         tuple[str, ...],
@@ -93,20 +94,22 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     image: Annotated[
         str | None,
         _help("For docker, an image to add Roost to; for kubernetes, one with it."),
-        Policy("isolation", needs="container", set_by=_FILES),
+        Policy("isolation", needs="container", set_by=_BY_FILES),
     ] = None
     memory_limit: Annotated[
         Size,
         _help("Memory of its container, for docker and kubernetes."),
-        Policy("isolation", needs="container", set_by=_FILES),
+        Policy("isolation", needs="container", set_by=_BY_FILES),
     ] = "4g"
     cpus: Annotated[
         Annotated[float, Meta(ge=0.01, le=1024)],
         _help("CPUs, for docker and kubernetes."),
-        Policy("isolation", needs="container", set_by=_FILES),
+        Policy("isolation", needs="container", set_by=_BY_FILES),
     ] = 2.0
     max_processes: Annotated[
-        Count, _help("Processes in its container, for docker."), Policy("isolation", needs="container", set_by=_FILES)
+        Count,
+        _help("Processes in its container, for docker."),
+        Policy("isolation", needs="container", set_by=_BY_FILES),
     ] = 1024
     dir: Annotated[
         str | None,
@@ -140,12 +143,14 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     copy: Annotated[
         tuple[str, ...],
         _help("Files to copy into the worktree, such as .env."),
-        Policy("workspace", needs="worktree", set_by=_FILES, inherited_by="none", in_snapshot="nothing", risk="grant"),
+        Policy(
+            "workspace", needs="worktree", set_by=_BY_FILES, inherited_by="none", in_snapshot="nothing", risk="grant"
+        ),
     ] = ()
     setup: Annotated[
         str | None,
         _help("A command that makes a new worktree ready for work."),
-        Policy("workspace", needs="worktree", set_by=_FILES, inherited_by="none", risk="command"),
+        Policy("workspace", needs="worktree", set_by=_BY_FILES, inherited_by="none", risk="command"),
     ] = None
     data_dir: Annotated[
         str | None,
@@ -166,43 +171,48 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         str | None,
         _help("Instructions from a file, which win; read every turn."),
         Policy(
-            "model", needs="builtin", value="path", set_by=_FILES | SetBy.CALLER, in_snapshot="files", risk="harmless"
+            "model",
+            needs="builtin",
+            value="path",
+            set_by=_BY_FILES | SetBy.CALLER,
+            in_snapshot="files",
+            risk="harmless",
         ),
     ] = None
     temperature: Annotated[
         Annotated[float, Meta(ge=0, le=2)] | None,
         _help("Sampling temperature."),
-        Policy("model", needs="builtin", set_by=_FILES | SetBy.PARENT, risk="harmless"),
+        Policy("model", needs="builtin", set_by=_BY_FILES | SetBy.PARENT, risk="harmless"),
     ] = None
     reasoning_effort: Annotated[
         str | None,
         _help("How hard the model thinks, such as low or high."),
-        Policy("model", needs="builtin", set_by=_FILES | SetBy.PARENT, risk="harmless"),
+        Policy("model", needs="builtin", set_by=_BY_FILES | SetBy.PARENT, risk="harmless"),
     ] = None
     max_tokens: Annotated[
         Count | None,
         _help("Output tokens per call. Default: the server's; 32000 for Anthropic."),
-        Policy("model", needs="builtin", set_by=_FILES | SetBy.PARENT, risk="harmless"),
+        Policy("model", needs="builtin", set_by=_BY_FILES | SetBy.PARENT, risk="harmless"),
     ] = None
     max_steps: Annotated[
         Count,
         _help("Model calls per message."),
-        Policy("limits", needs="builtin", set_by=_FILES | SetBy.PARENT, risk="harmless"),
+        Policy("limits", needs="builtin", set_by=_BY_FILES | SetBy.PARENT, risk="harmless"),
     ] = 100
     max_time: Annotated[
         Seconds | None,
         _help("Working time per message; waits do not count."),
-        Policy("limits", value="duration", set_by=_FILES, inherited_by="all", risk="harmless"),
+        Policy("limits", value="duration", set_by=_BY_FILES, inherited_by="all", risk="harmless"),
     ] = None
     max_wait: Annotated[
         Seconds,
         _help("How long a message waits out an outage or a usage limit."),
-        Policy("limits", value="duration", set_by=_FILES, inherited_by="all", risk="harmless"),
+        Policy("limits", value="duration", set_by=_BY_FILES, inherited_by="all", risk="harmless"),
     ] = 86400.0
     budget_usd: Annotated[
         Dollars | None,
         _help("The most that it and its children may ever spend."),
-        Policy("limits", set_by=_FILES | SetBy.PARENT, inherited_by="none", risk="harmless"),
+        Policy("limits", set_by=_BY_FILES | SetBy.PARENT, inherited_by="none", risk="harmless"),
     ] = None
     check: Annotated[
         str | None,
@@ -212,98 +222,98 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     check_retries: Annotated[
         Tries,
         _help("How often a failing check goes back to the agent."),
-        Policy("checks", set_by=_FILES | SetBy.PARENT, risk="harmless"),
+        Policy("checks", set_by=_BY_FILES | SetBy.PARENT, risk="harmless"),
     ] = 3
     check_timeout: Annotated[
         Seconds,
         _help("Time for the check, and for setup."),
-        Policy("checks", value="duration", set_by=_FILES, risk="harmless"),
+        Policy("checks", value="duration", set_by=_BY_FILES, risk="harmless"),
     ] = 1800.0
     restart_policy: Annotated[
         RestartPolicy,
         _help("Whether to go on after a failed turn or an exit."),
-        Policy("checks", set_by=_FILES, risk="harmless"),
+        Policy("checks", set_by=_BY_FILES, risk="harmless"),
     ] = "never"
     restart_delay: Annotated[
         Seconds,
         _help("The first wait before a restart; each one doubles it."),
-        Policy("checks", value="duration", set_by=_FILES, risk="harmless"),
+        Policy("checks", value="duration", set_by=_BY_FILES, risk="harmless"),
     ] = 1.0
     max_restarts: Annotated[
-        Tries, _help("Restarts in a row before it gives up."), Policy("checks", set_by=_FILES, risk="harmless")
+        Tries, _help("Restarts in a row before it gives up."), Policy("checks", set_by=_BY_FILES, risk="harmless")
     ] = 5
     memory_window: Annotated[
         Count,
         _help("Messages and replies that a chat holds before it is consolidated."),
-        Policy("model", needs="builtin", set_by=_FILES, risk="harmless"),
+        Policy("model", needs="builtin", set_by=_BY_FILES, risk="harmless"),
     ] = 50
     context_window: Annotated[
         Count | None,
         _help("The model's context size in tokens, if Roost has it wrong."),
-        Policy("model", needs="builtin", set_by=_FILES, risk="harmless"),
+        Policy("model", needs="builtin", set_by=_BY_FILES, risk="harmless"),
     ] = None
     tools: Annotated[
         tuple[str, ...] | None,
         _help("Which built-in tools it has. Default: all."),
-        Policy("tools", needs="builtin", set_by=_FILES | SetBy.PARENT, risk="weighed"),
+        Policy("tools", needs="builtin", set_by=_BY_FILES | SetBy.PARENT, risk="weighed"),
     ] = None
     tool_files: Annotated[
         tuple[str, ...],
         _help("Python files, or folders of them, with @roost.tool functions."),
-        Policy("tools", needs="builtin", value="path", set_by=_FILES | SetBy.CALLER, in_snapshot="files"),
+        Policy("tools", needs="builtin", value="path", set_by=_BY_FILES | SetBy.CALLER, in_snapshot="files"),
     ] = ()
     mcp_config: Annotated[
         str | dict[str, Any] | None,
         _help("MCP servers: a file, or the JSON itself."),
-        Policy("tools", needs="builtin", value="path", set_by=_FILES | SetBy.CALLER, in_snapshot="files"),
+        Policy("tools", needs="builtin", value="path", set_by=_BY_FILES | SetBy.CALLER, in_snapshot="files"),
     ] = None
     skills: Annotated[
         tuple[str, ...],
         _help("Skill folders, or folders of them."),
-        Policy("tools", needs="builtin", value="path", set_by=_FILES, in_snapshot="files", risk="harmless"),
+        Policy("tools", needs="builtin", value="path", set_by=_BY_FILES, in_snapshot="files", risk="harmless"),
     ] = ()
     approval: Annotated[
         Approval,
         _help("Ask before risky calls, allow them all, or allow only reading."),
-        Policy("tools", set_by=_FILES | SetBy.CALLER, inherited_by="all", risk="weighed"),
+        Policy("tools", set_by=_BY_FILES | SetBy.CALLER, inherited_by="all", risk="weighed"),
     ] = "ask"
     allow: Annotated[
         tuple[str, ...],
         _help("Calls that need no approval, such as 'exec(pytest *)'."),
-        Policy("tools", set_by=_FILES, inherited_by="all", risk="grant"),
+        Policy("tools", set_by=_BY_FILES, inherited_by="all", risk="grant"),
     ] = ()
     env: Annotated[
         dict[str, str],
         _help("Extra variables for its commands; stored as plain text, so no keys."),
-        Policy("tools", set_by=_FILES, inherited_by="all"),
+        Policy("tools", set_by=_BY_FILES, inherited_by="all"),
     ] = {}
     secrets: Annotated[
         tuple[str, ...],
         _help("Names from `roost secret` for its commands, or aws:PROFILE."),
-        Policy("tools", set_by=_FILES, inherited_by="all", risk="grant"),
+        Policy("tools", set_by=_BY_FILES, inherited_by="all", risk="grant"),
     ] = ()
     team: Annotated[
         bool,
         _help("For terminal and acp: give it MCP tools to start and direct children."),
-        Policy("agent", set_by=_FILES),
+        Policy("agent", set_by=_BY_FILES),
     ] = False
     open_to_mcp: Annotated[
-        bool, _help("Let callers of `roost mcp` direct it, whatever its rights."), Policy("agent", set_by=_FILES)
+        bool, _help("Let callers of `roost mcp` direct it, whatever its rights."), Policy("agent", set_by=_BY_FILES)
     ] = False
     idle_timeout: Annotated[
         Seconds,
         _help("How long its worker stays up after a turn."),
-        Policy("agent", value="duration", set_by=_FILES, inherited_by="all", risk="harmless"),
+        Policy("agent", value="duration", set_by=_BY_FILES, inherited_by="all", risk="harmless"),
     ] = 300.0
     aws_profile: Annotated[
         str | None,
         _help("The AWS profile for Bedrock. Default: $AWS_PROFILE."),
-        Policy("model", needs="builtin", set_by=_FILES | SetBy.CALLER),
+        Policy("model", needs="builtin", set_by=_BY_FILES | SetBy.CALLER),
     ] = None
     aws_region: Annotated[
         str | None,
         _help("The region for Bedrock. Default: $AWS_REGION, or the profile's."),
-        Policy("model", needs="builtin", set_by=_FILES | SetBy.CALLER),
+        Policy("model", needs="builtin", set_by=_BY_FILES | SetBy.CALLER),
     ] = None
 
     @property
@@ -328,7 +338,7 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         return self.kind_traits.runs_in_worker if self.network is None else self.network
 
     def delay_before(self, restart: int) -> float:
-        return min(self.restart_delay * 2.0 ** (restart - 1), max(self.restart_delay, _LONGEST_RESTART_DELAY_S))
+        return min(self.restart_delay * 2.0 ** (restart - 1), max(self.restart_delay, _MAX_RESTART_DELAY_S))
 
 
 POLICIES: dict[str, Policy] = {name: hint.__metadata__[-1] for name, hint in Spec.__annotations__.items()}

@@ -23,10 +23,11 @@ _MODIFIERS = {"shift": 1, "alt": 2, "ctrl": 4, "c": 4}
 
 
 def key_bytes(name: str, *, application_cursor: bool = False) -> bytes | None:
-    """What a terminal sends for the key of this name, or None if it names none."""
+    """Return the bytes that a terminal sends for the named key, or None if there is no such key."""
     if not (parts := re.fullmatch(r"((?:(?:shift|alt|ctrl|c)[-+]){0,3})(.{1,9})", name, re.IGNORECASE | re.ASCII)):
         return None
-    held, key = sum({_MODIFIERS[word] for word in re.findall("[a-z]+", parts[1].lower())}), parts[2].lower()
+    held = sum({_MODIFIERS[word] for word in re.findall("[a-z]+", parts[1].lower())})  # a bit mask
+    key = parts[2].lower()
     modifiers = f";{held + 1}" if held else ""
     if letter := _CURSOR_KEYS.get(key) or _FUNCTION_KEYS.get(key):
         alone = "O" if application_cursor or key in _FUNCTION_KEYS else "["
@@ -34,15 +35,16 @@ def key_bytes(name: str, *, application_cursor: bool = False) -> bytes | None:
     if number := _NUMBERED_KEYS.get(key) or _NUMBERED_FUNCTION_KEYS.get(key):
         return f"\x1b[{number}{modifiers}~".encode()
     alt, shift, ctrl = (held & _MODIFIERS[word] for word in ("alt", "shift", "ctrl"))
+    full_name = ("ctrl-" if ctrl else "") + ("shift-" if shift else "") + key
     if ctrl and re.fullmatch(r"[a-z@\[\\\]^_]", key):
         sent = chr(ord(key) & 0x1F)
     elif alt and not ctrl and len(key) == 1:
         sent = parts[2].upper() if shift else parts[2]
-    elif (spelt := "ctrl-" * bool(ctrl) + "shift-" * bool(shift) + key) in _KEYS:
-        sent = _KEYS[spelt]
+    elif full_name in _KEYS:
+        sent = _KEYS[full_name]
     else:
         return None
-    return ("\x1b" * bool(alt) + sent).encode(errors="replace")
+    return ("\x1b" + sent if alt else sent).encode(errors="replace")
 
 
 def check_key_names(names: Iterable[str]) -> None:
@@ -55,11 +57,11 @@ def check_key_names(names: Iterable[str]) -> None:
             )
 
 
-_OFF = (1, 5, 6, 9, 69, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2004, 2026, 2031, 2048)
+_MODES_TO_RESET = (1, 5, 6, 9, 69, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2004, 2026, 2031, 2048)
 
 RESET_MODES = (
     b"\x18"  # ends any sequence that was cut short
-    + b"".join(b"\x1b[?%dl" % mode for mode in _OFF)
+    + b"".join(b"\x1b[?%dl" % mode for mode in _MODES_TO_RESET)
     + b"\x1b[?7h\x1b[?25h\x1b[4l\x1b[r\x1b[0m\x1b[0 q\x1b(B\x0f\x1b>"  # wrap, cursor, margins, style, charset, keypad
     + b"\x1b[<99u\x1b[=0u\x1b[>4m"  # the kitty and xterm keyboard protocols
 )

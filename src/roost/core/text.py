@@ -1,4 +1,4 @@
-"""Turning bytes into text, and untrusted text into something safe to show."""
+"""Decodes bytes into text, and makes untrusted text safe to show."""
 
 import codecs
 import contextlib
@@ -12,14 +12,14 @@ from roost.core import limits
 NOT_TEXT = "it is not text; save it as UTF-8"
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_INSIDE_A_CHARACTER = bytes(range(0x30, 0x100))  # no legacy encoding has a lower byte there
+_TRAIL_BYTES = bytes(range(0x30, 0x100))  # no legacy encoding has a lower byte inside a character
 # Python's codecs for what the web's names of these encodings mean.
 _CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "GBK": "gb18030", "Big5": "big5hkscs", "windows-874": "cp874"}
 # Control characters other than tab and newline, direction overrides, and lone surrogates.
@@ -28,7 +28,7 @@ _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 def sniff(data: bytes, *, whole: bool = True) -> tuple[bytes, str] | None:
     """The byte-order mark and encoding of a file that starts with `data`, or None if it is not text."""
-    for mark, encoding in _MARKS:
+    for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return mark, encoding
     if b"\0" in data:
@@ -36,7 +36,7 @@ def sniff(data: bytes, *, whole: bool = True) -> tuple[bytes, str] | None:
     try:
         codecs.getincrementaldecoder("utf-8")().decode(data, whole)
     except UnicodeDecodeError:
-        guess = _legacy_encoding(data if whole else data.rstrip(_INSIDE_A_CHARACTER) or data)
+        guess = _legacy_encoding(data if whole else data.rstrip(_TRAIL_BYTES) or data)
         return (b"", codecs.lookup(_CODECS.get(guess, guess)).name) if guess else None
     return b"", "utf-8"
 
@@ -48,13 +48,13 @@ def _legacy_encoding(data: bytes) -> str | None:
         return str(detect(data))
     import chardet  # chardetng is the better on short text, but has too few wheels for these Pythons
 
-    telling = b"\n".join(line for line in data.splitlines() if not line.isascii())  # it weighs only the start
-    found = chardet.detect(telling + b"\n", encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
+    non_ascii = b"\n".join(line for line in data.splitlines() if not line.isascii())  # chardet reads only the start
+    found = chardet.detect(non_ascii + b"\n", encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
     return str(found["encoding"]) if found["encoding"] else None
 
 
 def decode(data: bytes) -> str:
-    """What a person saved, as text with plain newlines. Raises ValueError, with the cause, if it is not text."""
+    """Decode a file's content, with plain newlines. Raises ValueError, with the cause, if it is not text."""
     with contextlib.suppress(UnicodeDecodeError):
         if found := sniff(data):
             mark, encoding = found
@@ -64,7 +64,7 @@ def decode(data: bytes) -> str:
 
 
 def read(file: IO[bytes], limit: int = limits.CONFIG_BYTES) -> str:
-    """The same from a file, which may be endless."""
+    """Read and decode a file of at most `limit` bytes. The file may be endless."""
     data = file.read(limit + 1) or b""
     if len(data) > limit:
         raise ValueError(f"it is over the limit of {limits.in_units(limit)}")
@@ -72,12 +72,12 @@ def read(file: IO[bytes], limit: int = limits.CONFIG_BYTES) -> str:
 
 
 def folded(text: str) -> str:
-    """Equal for what differs only in letter case, or in how an accent is composed."""
+    """Normalise text for a comparison that ignores letter case and how accents are composed."""
     return unicodedata.normalize("NFC", text).casefold()
 
 
 def pasting_advice(source: str) -> str:
-    """To end a syntax error with: what a word processor or a web page leaves in a file, and an editor hardly shows."""
+    """Return a suffix for a syntax error that points out hard-to-see characters from a word processor or web page."""
     if source.lstrip().startswith("```"):
         return "; remove the lines with ```"
     if re.search("[\u2018-\u201f]", source):
@@ -89,12 +89,12 @@ def pasting_advice(source: str) -> str:
 
 
 def encodable(text: str) -> str:
-    """File names need not be UTF-8, but frames must."""
+    """Escape what UTF-8 cannot encode. File names need not be UTF-8, but frames must."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey instead of showing."""
+    """Escape the characters that a terminal would interpret instead of showing."""
     return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -104,7 +104,7 @@ def printable_lines(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """On one line, and without whatever a terminal would obey: for where there is no room to spell it out."""
+    """Remove line breaks and the characters that a terminal would interpret, where there is no room to escape them."""
     return re.sub(f"{_UNSAFE}|[\t\n\u2028\u2029]", "", text)
 
 
@@ -118,13 +118,13 @@ def has_diff(request: str) -> bool:
 
 
 def headline(request: str, width: int) -> str:
-    """Without the lines of a diff: a parent's model reads this, and may not be allowed to read the file."""
+    """Shorten a request to one line, without its diff: a parent's model may not be allowed to read the file."""
     return one_line(request.partition("\n")[0] if has_diff(request) else request, width)
 
 
-def clipped(text: str, most: int, rest: str = "") -> str:
-    """Its two ends, if it has more than `most` characters. `rest` says where the whole can be found."""
-    if len(text) <= most:
+def clipped(text: str, max_chars: int, rest: str = "") -> str:
+    """Keep the two ends of a text of more than `max_chars`. `rest` says where the whole can be found."""
+    if len(text) <= max_chars:
         return text
-    gap = f"[{len(text) - most:,} characters left out{rest and '; ' + rest}]"
-    return f"{text[: most - most // 2]}\n{gap}\n{text[len(text) - most // 2 :]}"
+    gap = f"[{len(text) - max_chars:,} characters left out{rest and '; ' + rest}]"
+    return f"{text[: max_chars - max_chars // 2]}\n{gap}\n{text[len(text) - max_chars // 2 :]}"

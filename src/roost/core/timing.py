@@ -1,4 +1,4 @@
-"""When a schedule is due. Moments are seconds since the epoch."""
+"""Works out when a schedule is due. Moments are seconds since the epoch."""
 
 import math
 import re
@@ -10,8 +10,8 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.quantities import is_bare_number, seconds
 
-_FURTHEST_S = 100 * 365 * 86400
-_NICKNAMES = {
+_MAX_AHEAD_S = 100 * 365 * 86400
+_CRON_ALIASES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
     "@weekly": "0 0 * * 0",
@@ -26,6 +26,8 @@ _NAMED_HOURS = {"noon": "12:00", "midnight": "0:00"}
 
 
 class Timing(msgspec.Struct, frozen=True):
+    """When a schedule runs: by a cron expression, at an interval, or once."""
+
     tz: str
     cron: str | None = None
     every: float | None = None
@@ -36,7 +38,7 @@ class Timing(msgspec.Struct, frozen=True):
         return not (self.cron or self.every)
 
     def next_after(self, moment: float) -> float | None:
-        """Strictly after, so no due time comes twice, and any number of missed ones lead to the same answer."""
+        """Return the first due time strictly after `moment`, so that none comes twice and missed ones are skipped."""
         if self.cron:
             from cronsim import CronSim
 
@@ -50,13 +52,14 @@ class Timing(msgspec.Struct, frozen=True):
 
 
 def parse_timing(cron: str | None, every: str | float | None, at: str | None, tz: str, now: float) -> Timing:
-    """For what is typed, which must also not be ambiguous."""
+    """Like `checked_timing`, but for typed input, so it also refuses what is ambiguous."""
     timing = checked_timing(cron, every, at, tz, now)
     if isinstance(every, str) and is_bare_number(every):
         count = every.strip()
         raise RoostError("invalid_input", f"every: {count} has no unit; write {count}s, {count}m, {count}h or {count}d")
     for field, (unit, cycle, letter) in zip((timing.cron or "").split(), _CYCLES, strict=False):
-        if (step := max(map(int, re.findall(r"/(\d+)", field)), default=0)) > cycle:
+        step = max(map(int, re.findall(r"/(\d+)", field)), default=0)
+        if step > cycle:
             why = f"does not mean every {step} {unit}, since cron starts counting again after {cycle}"
             fix = f"use every {step}{letter} instead" if letter else "name the months instead"
             raise RoostError("invalid_input", f"cron: {field[:60]!r} {why}; {fix}")
@@ -70,7 +73,8 @@ def checked_timing(cron: str | None, every: str | float | None, at: str | None, 
     if cron:
         timing = Timing(tz, cron=_checked_cron(cron))
     elif at:
-        if (moment := _moment(" ".join(at.split()), local, now)) > now + _FURTHEST_S:
+        moment = _moment(" ".join(at.split()), local, now)
+        if moment > now + _MAX_AHEAD_S:
             raise RoostError("invalid_input", f"at: {at[:60]!r} is more than 100 years away")
         timing = Timing(tz, at=moment)
     elif (interval := seconds(every, "every")) >= limits.SHORTEST_INTERVAL_S:
@@ -107,7 +111,7 @@ def described(cron: str | None, every: float | None) -> str:
 def _checked_cron(text: str) -> str:
     from cronsim import CronSim, CronSimError
 
-    expression = " ".join(_NICKNAMES.get(text.strip().lower(), text).split())
+    expression = " ".join(_CRON_ALIASES.get(text.strip().lower(), text).split())
     try:
         if len(expression.split()) != 5 or len(expression) > 500:
             raise ValueError("it needs five fields")
@@ -125,11 +129,12 @@ def _moment(text: str, local: tzinfo, now: float) -> float:
     words = re.sub(r"(?i)^(at |in |\+)| from now$", "", text)
     if re.fullmatch(r"\d\d?", words) or re.match(r"(?i)at \d\d? ?h", text):
         raise refusal("could be an hour of the day or a wait; write one like 5pm, 17:00 or 'in 5 minutes'")
+    clock = _CLOCK.fullmatch(_NAMED_HOURS.get(words.lower(), words))
     try:
-        if (clock := _CLOCK.fullmatch(_NAMED_HOURS.get(words.lower(), words))) and (clock[5] or ":" in clock[0]):
+        if clock and (clock[5] or ":" in clock[0]):  # it has am or pm, or a colon
             if re.match(r"(?i)in |\+|.* from now$", text):
                 raise ValueError
-            return _by_the_clock(clock, local, now)
+            return _from_clock_time(clock, local, now)
         if re.fullmatch(r"(?i)(?!\d{8}T)([\d.]+ ?|an? )(?![ap]\.?m\b)[a-z].*(?<=[a-z])", words):
             return now + seconds(words, "at")
         given = datetime.fromisoformat(text)
@@ -139,13 +144,13 @@ def _moment(text: str, local: tzinfo, now: float) -> float:
         raise refusal(f"is not a time; write {forms}, and give its zone as tz") from None
 
 
-def _by_the_clock(clock: re.Match[str], local: tzinfo, now: float) -> float:
-    """With no date, the next time that the clock shows it. Raises ValueError."""
+def _from_clock_time(clock: re.Match[str], local: tzinfo, now: float) -> float:
+    """Return the moment for a time of day; with no date, its next occurrence. Raises ValueError."""
     hour, minute, second = (int(part or 0) for part in clock.group(2, 3, 4))
     if half := clock[5]:
         if not 1 <= hour <= 12:
             raise ValueError
-        hour = hour % 12 + 12 * (half.lower() == "p")
+        hour = hour % 12 + (12 if half.lower() == "p" else 0)
     day = date.fromisoformat(clock[1]) if clock[1] else datetime.fromtimestamp(now, local)
     moment = datetime.combine(day, time(hour, minute, second), local)
     return (moment if clock[1] or moment.timestamp() > now else moment + timedelta(days=1)).timestamp()

@@ -1,4 +1,4 @@
-"""`@roost.tool`. People's own files import this, so it loads next to nothing."""
+"""The `@roost.tool` decorator. Users' own files import this, so it imports almost nothing itself."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, overload
@@ -9,6 +9,8 @@ MARK = "__roost_tool__"
 
 
 class Mark(NamedTuple):
+    """The options that `@roost.tool` attaches to a function."""
+
     name: str
     timeout: float | None
 

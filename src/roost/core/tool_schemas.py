@@ -1,4 +1,4 @@
-"""JSON Schemas of tools: making other people's acceptable to a model, and reading arguments by one."""
+"""Repairs tools' JSON Schemas so that models accept them, and converts arguments to the types that they declare."""
 
 import contextlib
 import re
@@ -20,7 +20,14 @@ _NESTED = (
     *(*_COMBINERS, "not", "if", "then", "else"),
     *("items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"),
 )
-_SHAPES = {"required": list, "enum": list, "examples": list, "properties": dict, "description": str, "title": str}
+_KEYWORD_TYPES = {
+    "required": list,
+    "enum": list,
+    "examples": list,
+    "properties": dict,
+    "description": str,
+    "title": str,
+}
 _TYPES = {
     **{name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")},
     "str": "string",
@@ -42,7 +49,7 @@ def safe_name(wanted: str, taken: Container[str]) -> str:
 
 
 def safe_schema(schema: Schema) -> tuple[Schema, dict[str, str]]:
-    """An object with plainly named properties at the top. Also gives the real names of those that were renamed."""
+    """Return an object schema with safe property names, and a map from each changed name to the original."""
     properties, required = _flatten(schema, schema, depth=3)
     names: dict[str, str] = {}
     for name in properties:
@@ -52,22 +59,23 @@ def safe_schema(schema: Schema) -> tuple[Schema, dict[str, str]]:
     top |= {"type": "object", "properties": {names[name]: value for name, value in properties.items()}}
     if needed := [names[name] for name in properties if name in required]:
         top["required"] = needed
-    return mended(top), {safe: real for real, safe in names.items() if safe != real}
+    return repair_schema(top), {safe: real for real, safe in names.items() if safe != real}
 
 
 def _flatten(schema: Any, root: Schema, depth: int) -> tuple[Schema, list[Any]]:
-    """The properties of all of its branches, and those that are required whichever is taken."""
+    """Return the properties of all the schema's branches, and the names that are required whichever is taken."""
     if not (isinstance(schema, dict) and depth):
         return {}, []
-    properties, required = dict(_part(schema, "properties", dict)), list(_part(schema, "required", list))
-    branches = [(key, branch) for key in _COMBINERS for branch in _part(schema, key, list)]
-    if target := re.fullmatch(r"#/([^/]+)/([^/]+)", _part(schema, "$ref", str)):
-        branches.append(("allOf", _part(root, target[1], dict).get(target[2])))
+    properties, required = dict(_get_typed(schema, "properties", dict)), list(_get_typed(schema, "required", list))
+    branches = [(key, branch) for key in _COMBINERS for branch in _get_typed(schema, key, list)]
+    if target := re.fullmatch(r"#/([^/]+)/([^/]+)", _get_typed(schema, "$ref", str)):
+        branches.append(("allOf", _get_typed(root, target[1], dict).get(target[2])))
     for key, branch in branches[:64]:
         more, needed = _flatten(branch, root, depth - 1)
         for name, value in more.items():
             properties[name] = value if properties.get(name, value) == value else _either(properties[name], value)
-        required += needed if key == "allOf" else []
+        if key == "allOf":
+            required += needed
     return properties, required
 
 
@@ -76,21 +84,22 @@ def _either(known: Any, other: Any) -> Schema:
     return {"anyOf": [*choices, other] if isinstance(choices, list) and other not in choices else choices}
 
 
-def _part(schema: Schema, key: str, shape: type) -> Any:
-    return value if isinstance(value := schema.get(key), shape) else shape()
+def _get_typed(schema: Schema, key: str, shape: type) -> Any:
+    value = schema.get(key)
+    return value if isinstance(value, shape) else shape()
 
 
-def mended(schema: Any) -> Any:
-    """As JSON Schema 2020-12 that the strictest servers take. Older drafts and hand-written schemas are common."""
+def repair_schema(schema: Any) -> Any:
+    """Convert to JSON Schema 2020-12 that the strictest servers take. Old drafts and sloppy schemas are common."""
     if isinstance(schema, list):
-        return [mended(item) for item in schema]
+        return [repair_schema(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    fixed = {key: mended(value) if key in _NESTED else value for key, value in schema.items()}
+    fixed = {key: repair_schema(value) if key in _NESTED else value for key, value in schema.items()}
     for key in _TABLES:
-        if table := _part(schema, key, dict):
-            fixed[key] = {name: mended(value) for name, value in table.items()}
-    for key, shape in _SHAPES.items():
+        if table := _get_typed(schema, key, dict):
+            fixed[key] = {name: repair_schema(value) for name, value in table.items()}
+    for key, shape in _KEYWORD_TYPES.items():
         if key in fixed and not isinstance(fixed[key], shape):
             del fixed[key]
     if isinstance(fixed.get("items"), list):  # a tuple, as drafts up to 2019 wrote it
@@ -110,8 +119,8 @@ def mended(schema: Any) -> Any:
 
 
 def _types(schema: Schema) -> list[str]:
-    """Those that it states, in their proper names, or else those of the values that it allows."""
-    stated = _part(schema, "type", list) or [schema.get("type")]
+    """Return the standard names of the types that the schema states, or else of the values that it allows."""
+    stated = _get_typed(schema, "type", list) or [schema.get("type")]
     values = schema.get("enum") or ([schema["const"]] if "const" in schema else [])
     for names in (stated, [type(value).__name__ for value in values]):
         if types := [_TYPES[name.lower()] for name in names if isinstance(name, str) and name.lower() in _TYPES]:
@@ -130,7 +139,7 @@ _TYPES_OF: dict[type, set[str]] = {
 
 
 def as_declared(value: Any, schema: Any) -> Any:
-    """Text becomes the JSON value that it spells, where the schema takes that value and no text."""
+    """Decode a string as JSON wherever the schema accepts the decoded value but no string."""
     if not isinstance(schema, dict):
         return value
     choices = schema.get("anyOf") or schema.get("oneOf")
@@ -138,8 +147,8 @@ def as_declared(value: Any, schema: Any) -> Any:
     if not all(isinstance(branch, dict) and "type" in branch for branch in branches):
         return value
     if isinstance(value, str):
-        value = _decoded(value, {name for branch in branches for name in _listed(branch["type"])})
-    fitting = [branch for branch in branches if _TYPES_OF.get(type(value), set()) & set(_listed(branch["type"]))]
+        value = _decoded(value, {name for branch in branches for name in _as_list(branch["type"])})
+    fitting = [branch for branch in branches if _TYPES_OF.get(type(value), set()) & set(_as_list(branch["type"]))]
     if len(fitting) != 1:
         return value
     if isinstance(value, dict):
@@ -158,5 +167,5 @@ def _decoded(text: str, types: set[str]) -> Any:
     return text
 
 
-def _listed(types: str | list[str]) -> list[str]:
+def _as_list(types: str | list[str]) -> list[str]:
     return types if isinstance(types, list) else [types]

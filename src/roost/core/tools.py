@@ -11,7 +11,7 @@ from roost.core.errors import RoostError
 from roost.core.parsing import json_object, with_quantities
 from roost.core.quantities import seconds
 from roost.core.text import one_line
-from roost.core.tool_schemas import as_declared, mended
+from roost.core.tool_schemas import as_declared, repair_schema
 
 # The first three happen in the worker, `fetch` in the supervisor, and `record` in the store alone.
 Effect = Literal["read", "write", "run", "ask", "fetch", "record"]
@@ -222,11 +222,13 @@ FileTool = ReadFile | WriteFile | EditFile | ListDir | Grep | Glob
 WebTool = WebFetch | WebSearch
 StoreTool = Message | GiveUp | Spawn | ListChildren | MessageChild | CancelChild | Cron
 # What a hosted program may ask of the supervisor.
-Orderable = Message | GiveUp | Spawn | Delegate | ListChildren | Roster | MessageChild | CancelChild
+HostedTool = Message | GiveUp | Spawn | Delegate | ListChildren | Roster | MessageChild | CancelChild
 TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in get_args(FileTool | Exec | AskUser | WebTool | StoreTool)}
 
 
 class ToolSchema(msgspec.Struct, frozen=True):
+    """A tool as it is offered to a model: its name, its description and the JSON Schema of its arguments."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -237,7 +239,7 @@ def schema_of(name: str) -> ToolSchema:
     _, components = msgspec.json.schema_components([TOOLS[name]])
     (parameters,) = components.values()
     del parameters["title"]
-    return ToolSchema(name, parameters.pop("description"), mended(parameters))
+    return ToolSchema(name, parameters.pop("description"), repair_schema(parameters))
 
 
 def parse_call(tool: ToolSchema, arguments: str) -> Tool:

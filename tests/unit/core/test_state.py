@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from roost.core.errors import RoostError
-from roost.core.reports import LONGEST_TTL_MS, check_report
+from roost.core.reports import MAX_TTL_MS, check_report
 from roost.core.state import Report, Reports
 from strategies import TEXT, has_controls, some
 
@@ -41,7 +41,7 @@ def test_a_report_with_any_one_field_changed_is_refused_or_sound(field, value):
     except RoostError as refusal:
         assert refusal.code.startswith(("invalid_", "agent_", "resume_"))
         return
-    assert 0 < taken.report.ttl <= LONGEST_TTL_MS / 1000
+    assert 0 < taken.report.ttl <= MAX_TTL_MS / 1000
     assert taken.resume_argv[0] == "tui"
     shown = [taken.report.detail, taken.session_id, *taken.resume_argv, taken.activity and taken.activity.subject]
     assert not has_controls("".join(filter(None, shown)))

@@ -6,7 +6,7 @@ import msgspec
 
 from roost.core import events as e
 from roost.core.errors import RoostError
-from roost.core.tools import Orderable, Roster, hint
+from roost.core.tools import HostedTool, Roster, hint
 from roost.home.layout import Home
 from roost.link.hosting import Note, StoreToolCall, StoreToolResult
 from roost.store.queries import Queries
@@ -16,7 +16,7 @@ from roost.supervisor.turns import children
 from roost.supervisor.turns.children import Parent
 from roost.supervisor.turns.store_tools import Effect, StoreTools
 
-_TOOLS: dict[str, type[Orderable]] = {tool.name: tool for tool in get_args(Orderable)}
+_TOOLS: dict[str, type[HostedTool]] = {tool.name: tool for tool in get_args(HostedTool)}
 
 
 class StoreCalls:

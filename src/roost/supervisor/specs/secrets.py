@@ -276,7 +276,7 @@ class Secrets:
 
 def _warnings(name: str, value: str) -> tuple[str, ...]:
     if not secrets.spellings(value):
-        return (f"{name} has fewer than {secrets.SHORTEST_MASKED} characters, so it will not be masked",)
+        return (f"{name} has fewer than {secrets.MIN_MASKED_CHARS} characters, so it will not be masked",)
     if is_ordinary(value):
         effect = "it is masked in the tasks and outputs of all agents, whatever it means there"
         fix = f"change it; if it is no secret, run `roost secret rm {name}` and `roost restart`, and use --env"

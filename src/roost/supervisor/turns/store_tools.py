@@ -15,10 +15,10 @@ from roost.core.tools import (
     Cron,
     Delegate,
     GiveUp,
+    HostedTool,
     ListChildren,
     Message,
     MessageChild,
-    Orderable,
     Spawn,
     StoreTool,
 )
@@ -40,7 +40,7 @@ class StoreTools:
         self._resolver = resolver
         self.mask = redactor.mask
 
-    async def prepare(self, parent: Parent, tool: StoreTool | Orderable) -> Effect:
+    async def prepare(self, parent: Parent, tool: StoreTool | HostedTool) -> Effect:
         """Masks and checks the call, and returns its effect. Either step may raise RoostError for the model to read."""
         match msgspec.json.decode(self.mask(msgspec.json.encode(tool).decode()), type=type(tool)):
             case Message(text):

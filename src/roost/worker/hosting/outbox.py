@@ -12,7 +12,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.models import Usage
 from roost.core.names import new_id
-from roost.core.tools import Orderable, arguments_of
+from roost.core.tools import HostedTool, arguments_of
 from roost.link.frames import Dropped
 from roost.link.hosting import ORDER, Delta, FromHost, Note, Open, ProgramStatus, StoreToolCall, StoreToolResult
 from roost.link.stream import Link
@@ -56,7 +56,7 @@ class Outbox:
         """Log a cost of zero. A turn that ends with no report of its usage has an unknown cost."""
         self.note(e.UsageReported(None, Usage(0, 0), 0.0))
 
-    async def call_store_tool(self, tool: Orderable, *, unattributed: bool = False) -> str:
+    async def call_store_tool(self, tool: HostedTool, *, unattributed: bool = False) -> str:
         """Have the supervisor run a store tool, once, however long it is away. Raises RoostError if it refuses."""
         request = StoreToolCall(new_id("c"), tool.name, arguments_of(tool))
         limits.check_size("the order", len(msgspec.json.encode(request)), 4 * limits.MESSAGE_BYTES, "send less")

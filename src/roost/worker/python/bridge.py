@@ -15,7 +15,7 @@ from roost.core.models import Usage
 from roost.core.names import new_id
 from roost.core.state import State
 from roost.core.text import encodable, one_line
-from roost.core.tools import CancelChild, Delegate, MessageChild, Orderable, Roster
+from roost.core.tools import CancelChild, Delegate, HostedTool, MessageChild, Roster
 from roost.link.hosting import Decide
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.python.agent import Child
@@ -115,7 +115,7 @@ class WorkerBridge:
         self._report_is_due = False
         self._on_change()
 
-    def _call_store_tool(self, tool: Orderable, read: Callable[[str], object]) -> Any:
+    def _call_store_tool(self, tool: HostedTool, read: Callable[[str], object]) -> Any:
         async def call_tool(method_call: MethodCall) -> object:
             return read(await self._outbox.call_store_tool(tool, unattributed=method_call is not self.turn))
 
