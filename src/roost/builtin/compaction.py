@@ -23,7 +23,7 @@ from roost.core.events import ChatCompacted, MessageEnded, MessageWarned, ModelR
 from roost.core.text import clipped
 from roost.providers.adjustments import names_the_limit
 from roost.providers.failure import ModelError, Truncated
-from roost.providers.wire import Said
+from roost.providers.wire import UserEntry
 
 _ASSUMED_ROOM = 128_000  # tokens
 _SMALLEST_LISTED_ROOM = 4096  # under this size, a chat need not know its model's
@@ -156,7 +156,7 @@ class Compactor:
         if not any(size > most + _SHORTEST_CLIP for size in sizes):
             await self.drop_images("the context is too small for them")
             return
-        too_long = [line for line in lines if isinstance(line.entry, Said) and len(line.entry.text) > most]
+        too_long = [line for line in lines if isinstance(line.entry, UserEntry) and len(line.entry.text) > most]
         await asyncio.to_thread(_save_originals, too_long, outputs)
         await self._journal.renew_epoch(self._compacted(clip=most, originals=outputs))
         if any(line.turn == self._chat.turn_began for line in too_long):

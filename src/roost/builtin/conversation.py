@@ -11,7 +11,7 @@ from roost.core import events as e
 from roost.core.driver import Logged
 from roost.home.agent.attachments import with_attachments
 from roost.providers.truncation import LastCount
-from roost.providers.wire import Answered, Entry, Replied, Said, ToolAnswer, wire_id_for
+from roost.providers.wire import AssistantEntry, Entry, ToolAnswer, ToolResultsEntry, UserEntry, wire_id_for
 
 KINDS: tuple[type[e.EventData], ...] = (
     *(e.EpochStarted, e.ChatCompacted, e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold),
@@ -79,7 +79,7 @@ class Conversation:
             case e.WorkTakenIn(note=note) if note and self.lines and self.lines[-1].role == "opening":
                 opening = self.lines.pop()  # no request has held it yet
                 self.weight -= opening.weight
-                self._add("opening", Said(f"{opening.texts[0]}\n\n{note}"), opening.images)
+                self._add("opening", UserEntry(f"{opening.texts[0]}\n\n{note}"), opening.images)
             case e.ModelReplied():
                 self._replied(event)
             case e.ToolFinished() if not self.turn.pending:
@@ -110,19 +110,19 @@ class Conversation:
         self.weight += line.weight
 
     def _hear(self, role: Role, text: str, stamp: str, attachments: Sequence[e.Attachment]) -> None:
-        said = Said(with_attachments(text, attachments) + (stamp and f"\n\n{stamp}"))
+        said = UserEntry(with_attachments(text, attachments) + (stamp and f"\n\n{stamp}"))
         self._add(role, said, [[attachment for attachment in attachments if attachment.media_type]])
 
     def _replied(self, reply: e.ModelReplied) -> None:
         if reply.usage:
             self.last_count = LastCount(reply.usage.input_tokens, len(self.lines))
         if reply.text or reply.calls:
-            self._add("step" if reply.calls else "reply", Replied(reply.text, reply.calls, reply.opaque))
+            self._add("step" if reply.calls else "reply", AssistantEntry(reply.text, reply.calls, reply.opaque))
         elif self.turn.told_last:
-            self._add("reply", Replied("[I have said it all with the message tool.]"))
+            self._add("reply", AssistantEntry("[I have said it all with the message tool.]"))
         elif self.turn.needs_a_nudge:
             self._end_on_a_reply(_SAID_NOTHING)
-            self._add("filler", Said(_NUDGE))
+            self._add("filler", UserEntry(_NUDGE))
         if reply.usage:
             counted = reply.usage.input_tokens + reply.usage.output_tokens
             self._unweighed_tokens = max(0, self._unweighed_tokens + counted - self.tokens)
@@ -133,7 +133,7 @@ class Conversation:
         assert self.turn.reply
         results = [(call, self.turn.finished.get(call.id)) for call in self.turn.reply.calls]
         answers = [_answer(call, result, started=call.id in self.turn.started) for call, result in results]
-        self._add("results", Answered(answers), [result.images if result else () for _, result in results])
+        self._add("results", ToolResultsEntry(answers), [result.images if result else () for _, result in results])
 
     def _close_turn(self) -> None:
         if self.turn.pending:
@@ -142,8 +142,8 @@ class Conversation:
 
     def _end_on_a_reply(self, stand_in: str) -> None:
         """Tells the model what happened, and keeps the roles alternating, which some chat templates demand."""
-        if self.lines and not isinstance(self.lines[-1].entry, Replied):
-            self._add("filler", Replied(stand_in))
+        if self.lines and not isinstance(self.lines[-1].entry, AssistantEntry):
+            self._add("filler", AssistantEntry(stand_in))
 
     def _compact(self, compacted: e.ChatCompacted) -> None:
         """A new epoch follows."""
@@ -153,7 +153,7 @@ class Conversation:
         if asked := [line for line in asked if line.role in ("opening", "steering")]:
             text = "\n\n".join(line.texts[0].removeprefix(_STEPS_LEFT_OUT) for line in asked)
             images = [[image for line in asked for some in line.images for image in some]]
-            lines.insert(0, replace(asked[0], entry=Said(_STEPS_LEFT_OUT + text), images=images))
+            lines.insert(0, replace(asked[0], entry=UserEntry(_STEPS_LEFT_OUT + text), images=images))
         if compacted.drop_images:
             lines = [line.without_images() for line in lines]
         if compacted.clip:
@@ -166,12 +166,12 @@ class Conversation:
         ids: list[str] = []
         for index in range(self._epoch_begins, len(self.lines)):
             match (line := self.lines[index]).entry:
-                case Replied(text, calls):
+                case AssistantEntry(text, calls):
                     ids = [wire_id_for(call.id) for call in calls]
-                    self.lines[index] = replace(line, entry=Replied(text, _with_own_ids(calls)))
-                case Answered(answers):
+                    self.lines[index] = replace(line, entry=AssistantEntry(text, _with_own_ids(calls)))
+                case ToolResultsEntry(answers):
                     paired = [replace(answer, wire_id=new_id) for new_id, answer in zip(ids, answers, strict=True)]
-                    self.lines[index] = replace(line, entry=Answered(paired))
+                    self.lines[index] = replace(line, entry=ToolResultsEntry(paired))
         self._epoch_begins = len(self.lines)
         if self.turn.pending and (reply := self.turn.reply):  # its answers are still to come, and must match
             self.turn.reply = replace(reply, calls=_with_own_ids(reply.calls))

@@ -11,7 +11,7 @@ from roost.core.images import Image
 from roost.core.text import clipped
 from roost.core.tools import ToolSchema
 from roost.home.agent.attachments import load_image
-from roost.providers.wire import Answered, Entry, Replied, Said
+from roost.providers.wire import AssistantEntry, Entry, ToolResultsEntry, UserEntry
 
 # A weight is a size in bytes of text, of which a token has about four.
 WEIGHT_PER_TOKEN = 4
@@ -33,9 +33,9 @@ class Line(msgspec.Struct, frozen=True):
     @property
     def texts(self) -> list[str]:
         match self.entry:
-            case Answered(answers):
+            case ToolResultsEntry(answers):
                 return [answer.text for answer in answers]
-            case Replied(text, calls):
+            case AssistantEntry(text, calls):
                 return [text, *(call.arguments for call in calls)]
         return [self.entry.text]
 
@@ -61,10 +61,10 @@ class Line(msgspec.Struct, frozen=True):
         return replace(self, entry=self._with(texts), images=())
 
     def shortened(self, most: int, originals: str) -> "Line":
-        if isinstance(self.entry, Replied):
+        if isinstance(self.entry, AssistantEntry):
             calls = [call if len(call.arguments) <= most else _without_arguments(call) for call in self.entry.calls]
-            return replace(self, entry=Replied(clipped(self.entry.text, most), calls))
-        rest = f"the whole is in {self.original_in(originals)}" if isinstance(self.entry, Said) else ""
+            return replace(self, entry=AssistantEntry(clipped(self.entry.text, most), calls))
+        rest = f"the whole is in {self.original_in(originals)}" if isinstance(self.entry, UserEntry) else ""
         return replace(self, entry=self._with([clipped(text, most, rest) for text in self.texts]))
 
     def original_in(self, directory: str) -> str:
@@ -72,10 +72,10 @@ class Line(msgspec.Struct, frozen=True):
 
     def _with(self, texts: Sequence[str], images: Sequence[Sequence[Image]] = ()) -> Entry:
         parts = list(zip(texts, images or [()] * len(texts), strict=True))
-        if isinstance(self.entry, Answered):
+        if isinstance(self.entry, ToolResultsEntry):
             paired = zip(self.entry.answers, parts, strict=True)
-            return Answered([replace(answer, text=text, images=some) for answer, (text, some) in paired])
-        return Said(*parts[0])
+            return ToolResultsEntry([replace(answer, text=text, images=some) for answer, (text, some) in paired])
+        return UserEntry(*parts[0])
 
 
 def weight_of(text: str) -> int:

@@ -134,7 +134,7 @@ class Models:
             return
         read = truncation.tokens_read(reply.usage)
         # The same count for a shorter request shows the same cut.
-        if read == cut_before or await truncation.missed_some(ask.prompt, reply.usage, ask.last_count):
+        if read == cut_before or await truncation.was_truncated(ask.prompt, reply.usage, ask.last_count):
             self._cut_at[ask.payer] = read
             raise Truncated(read, truncation.context_size(read, ask.last_count))
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from roost.core.driver import NO_AGENT
 from roost.core.models import Endpoint
 from roost.core.spec import Spec
-from roost.providers.adjustments import LEAST_CEILING, STORED_REASONING, Adjustments, names_the_limit, notices
+from roost.providers.adjustments import MIN_CEILING, STORED_REASONING, Adjustments, names_the_limit, notices
 from roost.providers.failure import ModelError
 from roost.providers.prompt import Prompt
 
@@ -62,7 +62,7 @@ def next_try(prompt: Prompt, refusal: str, *, is_capped: bool) -> Adjustments | 
 def with_room_for_input(prompt: Prompt, failure: ModelError) -> Adjustments | None:
     """An output limit that Roost chose may fill a small context by itself, on a server that counts it in."""
     size = failure.context_size
-    if size and names_the_limit(failure.refusal) and LEAST_CEILING <= size // 4 < (prompt.max_tokens or 0) // 2:
+    if size and names_the_limit(failure.refusal) and MIN_CEILING <= size // 4 < (prompt.max_tokens or 0) // 2:
         return replace(prompt.adjustments, ceiling=size // 4)
     return None
 

@@ -1,1 +1,1 @@
-"""Calls to models: the wire formats, one retry policy, prices and keys."""
+"""Calls models: the wire formats, the retry policy, prices and request signing."""

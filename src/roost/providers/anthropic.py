@@ -12,18 +12,18 @@ from roost.core.models import Usage
 from roost.providers.failure import ModelError, cut_short, from_error
 from roost.providers.wire import (
     CACHE,
-    Answered,
+    AssistantEntry,
     Entry,
     Json,
     ModelReply,
     RawCall,
-    Replied,
-    Said,
     StreamReader,
+    ToolResultsEntry,
+    UserEntry,
     Wire,
     arguments_object,
     content_of,
-    images_apart,
+    labelled_images,
     without_none,
 )
 
@@ -44,6 +44,8 @@ _DELTA_FIELDS = {
 
 
 class Anthropic(Wire):
+    """The wire format of the Messages API."""
+
     path = "/v1/messages"
     history_field: ClassVar[str] = "messages"
     default_max_tokens: ClassVar[int] = 32_000
@@ -72,9 +74,9 @@ class Anthropic(Wire):
 
     def encode(self, entry: Entry) -> list[Json]:
         match entry:
-            case Said(text, images):
+            case UserEntry(text, images):
                 return [{"role": "user", "content": content_of(text, images, _image)}]
-            case Answered(answers):
+            case ToolResultsEntry(answers):
                 results = [
                     {
                         "type": "tool_result",
@@ -85,8 +87,8 @@ class Anthropic(Wire):
                     for one in answers
                 ]
                 failed = (one for one in answers if not one.ok)  # such a result may hold only text
-                return [{"role": "user", "content": [*results, *images_apart(failed, _image)]}]
-            case Replied(text, calls, blocks):
+                return [{"role": "user", "content": [*results, *labelled_images(failed, _image)]}]
+            case AssistantEntry(text, calls, blocks):
                 uses = (
                     {
                         "type": "tool_use",
@@ -165,7 +167,7 @@ class _Reader(StreamReader):
         return ModelReply(calls, _STOPS[self._stop_reason], self.usage(), self._to_replay())
 
     def _to_replay(self) -> list[Json] | None:
-        """Signed thinking must go back unchanged and in its place. Without any, the text and calls say it all."""
+        """Signed thinking must go back unchanged and in its place. Without any, the text and calls suffice."""
         kept: list[Json] = []
         for block in self._blocks.values():
             if block["type"] == "tool_use":

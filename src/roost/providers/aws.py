@@ -1,4 +1,4 @@
-"""AWS credentials for Bedrock, and signing with them."""
+"""Finds AWS credentials for Bedrock, and signs requests with them."""
 
 import asyncio
 import os
@@ -18,16 +18,18 @@ _TIME_LIMIT_S = 60.0
 
 
 class AwsCredentials(msgspec.Struct):
-    """What a lookup came to: credentials, or a problem."""
+    """The result of a lookup: credentials, or a problem."""
 
     parts: tuple[str, ...] = ()  # the id, the secret and the session token, which may be empty
     good_until: float = 0.0
     problem: str = ""
-    passing: bool = False
+    passing: bool = False  # the problem is temporary
     region: str = ""
 
 
 class Signer(msgspec.Struct, frozen=True):
+    """Signs requests with one set of credentials, using Signature Version 4."""
+
     parts: tuple[str, ...]
     region: str
 
@@ -50,6 +52,8 @@ class Signer(msgspec.Struct, frozen=True):
 
 
 class Signers:
+    """Looks up and caches the AWS credentials for each key."""
+
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
         self._found: dict[Key, AwsCredentials] = {}
@@ -61,7 +65,7 @@ class Signers:
         await asyncio.gather(*self._lookups.values(), return_exceptions=True)
 
     async def signer_for(self, key: Key, endpoint: Endpoint) -> Signer | None:
-        """None for a key that is sent as it is. Raises Failure."""
+        """Return None for a key that is sent as it is, without signing. Raises ModelError."""
         if not (aws := endpoint.aws) or key.variable not in (None, AWS_ACCESS_KEYS):
             return None
         if key.variable:
@@ -71,7 +75,7 @@ class Signers:
         return Signer(found.parts, aws.region)
 
     async def credentials(self, key: Key, aws: Aws) -> AwsCredentials:
-        """Kept under `key`, and looked up again before they expire."""
+        """Return the credentials cached under `key`, looking them up again before they expire."""
         if (found := self._found.get(key)) and found.good_until >= time.time():
             return found
         if key not in self._lookups:
@@ -79,13 +83,13 @@ class Signers:
         return await asyncio.shield(self._lookups[key])
 
     def forget(self, key: Key, refused: Signer) -> bool:
-        """Whether another lookup might give other credentials."""
+        """Drop credentials that were refused. Return whether another lookup might find different ones."""
         if key in self._found and self._found[key].parts == refused.parts:
             del self._found[key]
         return key.variable is None
 
     async def _look_up(self, key: Key, aws: Aws) -> AwsCredentials:
-        """botocore takes its settings from the process's environment, and each creator has their own."""
+        """Run a helper process, since botocore reads the process's environment and each creator has their own."""
         arguments = [msgspec.json.encode(aws).decode()]
         try:
             output = await run_module(

@@ -1,4 +1,4 @@
-"""The process that looks for AWS credentials as an agent's creator would, and prints what it found."""
+"""A helper process that looks up AWS credentials in the environment of an agent's creator, and prints them."""
 
 import os
 import sys
@@ -11,8 +11,8 @@ from roost.core.models import Aws
 from roost.providers.aws import AwsCredentials
 from roost.system import extras
 
-_KEEP_S = 600
-_KEEP_BRIEFLY_S = 30  # those that would expire, or nearly, in the longer time
+_CACHE_S = 600
+_SHORT_CACHE_S = 30  # for credentials that would expire, or nearly, within _CACHE_S
 
 
 def look_up(aws: Aws) -> AwsCredentials:
@@ -37,11 +37,11 @@ def look_up(aws: Aws) -> AwsCredentials:
         return AwsCredentials(problem=f"cannot get AWS credentials: {error}", passing=True)
     except exceptions.ConfigParseError as error:
         return AwsCredentials(problem=f"{error}; mend it, and save it as UTF-8 with no byte-order mark")
-    except Exception as error:  # a credential_process or a broken file can cause nearly any
+    except Exception as error:  # a credential_process or a broken file can raise almost anything
         return AwsCredentials(problem=str(error) or repr(error))
-    ends_soon = isinstance(credentials, RefreshableCredentials) and credentials.refresh_needed(_KEEP_S + 120)
+    expires_soon = isinstance(credentials, RefreshableCredentials) and credentials.refresh_needed(_CACHE_S + 120)
     parts = (frozen.access_key or "", frozen.secret_key or "", frozen.token or "")
-    return AwsCredentials(parts, time.time() + (_KEEP_BRIEFLY_S if ends_soon else _KEEP_S), region=region)
+    return AwsCredentials(parts, time.time() + (_SHORT_CACHE_S if expires_soon else _CACHE_S), region=region)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ _REFUSED_FIELDS = ("model", "stream", "cache_control")
 
 
 class Bedrock(Anthropic):
+    """The Messages API with Bedrock's path, headers and framing."""
+
     def __init__(self, endpoint: Endpoint, spec: Spec, adjustments: Adjustments) -> None:
         super().__init__(endpoint, spec, adjustments)
         self.path = f"/model/{quote(endpoint.model, safe=':')}/invoke-with-response-stream"
@@ -27,7 +29,7 @@ class Bedrock(Anthropic):
         return {"anthropic_version": _VERSION, **{name: value for name, value in fields if name not in _REFUSED_FIELDS}}
 
     def as_last(self, item: Json) -> Json | None:
-        """The cache breakpoint that follows the end of the conversation has to be placed by hand."""
+        """Mark the cache breakpoint at the end of the conversation, which Bedrock does not place itself."""
         return None if "cache_control" in self._adjustments.without else marked_for_cache(item)
 
     def framing(self) -> EventStream:

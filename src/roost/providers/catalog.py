@@ -1,4 +1,4 @@
-"""Models' context sizes and prices. genai-prices is slow to load and large, so a short-lived process reads it."""
+"""Looks up models' context sizes and prices. genai-prices is large and slow to load, so a helper process reads it."""
 
 import asyncio
 import contextlib
@@ -13,21 +13,23 @@ from roost.core.models import BEDROCK_URL, PROVIDERS, Endpoint, Listing
 from roost.system.subprocesses import run_module
 
 _TIME_LIMIT_S = 20.0
-_MOST_MODELS = 1000
-_THEIR_NAMES = re.compile(r"gpt|^o\d|codex|computer-use|claude", re.I)
+_MAX_MODELS = 1000
+_VENDOR_MODEL_NAMES = re.compile(r"gpt|^o\d|codex|computer-use|claude", re.I)
 
 log = logging.getLogger(__name__)
 
 
-class _Saved(msgspec.Struct):
+class _CacheFile(msgspec.Struct):
     version: str  # of the library
     listings: dict[str, Listing] = {}
 
 
 class Catalog:
+    """Caches the listings of genai-prices, in memory and in a file."""
+
     def __init__(self, path: str) -> None:
         self._path = path
-        self._saved: _Saved | None = None
+        self._saved: _CacheFile | None = None
         self._known: dict[str, Listing] = {}  # failures too, so that each costs one wait
         self._lookups: dict[str, asyncio.Task[None]] = {}
         self._one_at_a_time = asyncio.Lock()
@@ -38,7 +40,7 @@ class Catalog:
         await asyncio.gather(*self._lookups.values(), return_exceptions=True)
 
     def known(self, endpoint: Endpoint) -> Listing | None:
-        """None if it takes a lookup to say."""
+        """Return the cached listing, or None if a lookup is needed."""
         return self._known.get(query) if (query := _query_for(endpoint)) else Listing()
 
     async def lookup(self, endpoint: Endpoint) -> Listing:
@@ -46,18 +48,18 @@ class Catalog:
         return await self._lookup(query) if (query := _query_for(endpoint)) else Listing()
 
     async def lookup_by_name(self, model: str) -> Listing:
-        """For a model that a program names, with no word of its server."""
-        worth_asking = model.isprintable() and len(model) < 200 and len(self._known) < _MOST_MODELS
+        """Look up a model that a hosted program names, whose server is unknown."""
+        worth_asking = model.isprintable() and len(model) < 200 and len(self._known) < _MAX_MODELS
         return await self._lookup(f" {model}") if worth_asking else self._known.get(f" {model}", Listing())
 
     async def _lookup(self, query: str) -> Listing:
         if query not in self._known:
             if query not in self._lookups:
-                self._lookups[query] = asyncio.create_task(self._learn(query))
+                self._lookups[query] = asyncio.create_task(self._fetch(query))
             await asyncio.shield(self._lookups[query])
         return self._known[query]
 
-    async def _learn(self, query: str) -> None:
+    async def _fetch(self, query: str) -> None:
         try:
             async with self._one_at_a_time:
                 if not self._saved:
@@ -73,30 +75,30 @@ class Catalog:
         finally:
             del self._lookups[query]
 
-    def _load(self) -> _Saved:
+    def _load(self) -> _CacheFile:
         from importlib.metadata import version
 
         current = version("genai-prices")
         with contextlib.suppress(OSError, ValueError, msgspec.DecodeError), open(self._path, "rb") as file:
-            if (saved := msgspec.json.decode(file.read(), type=_Saved)).version == current:
+            if (saved := msgspec.json.decode(file.read(), type=_CacheFile)).version == current:
                 return saved
-        return _Saved(current)
+        return _CacheFile(current)
 
     def _save(self) -> None:
-        """A file that is lost or torn costs only another lookup."""
+        """The write is not atomic, since a lost or damaged file costs only another lookup."""
         with contextlib.suppress(OSError), open(self._path, "wb") as file:
             file.write(msgspec.json.encode(self._saved))
 
 
 def _query_for(endpoint: Endpoint) -> str | None:
-    """A public server's URL and a model's name. The library knows providers by their URLs."""
+    """Return "URL MODEL", or None if the server is not a public one. The library knows providers by their URLs."""
     url = endpoint.base_url
     if endpoint.provider in ("ollama", "llamacpp", "vllm", "lmstudio"):
         return None
     if endpoint.provider in ("openai", "anthropic"):
         url = PROVIDERS[endpoint.provider].base_url
         # A proxy passes the model's name on. Any other name is a compatible server's own, and not worth a process.
-        if url != endpoint.base_url and not _THEIR_NAMES.search(endpoint.model):
+        if url != endpoint.base_url and not _VENDOR_MODEL_NAMES.search(endpoint.model):
             return None
     elif endpoint.aws:
         url = BEDROCK_URL.format(region=endpoint.aws.region)

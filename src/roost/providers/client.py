@@ -1,4 +1,4 @@
-"""Every model call goes through here: it gets its key, and a failure is told when to try again."""
+"""The entry point for every model call."""
 
 import random
 import time
@@ -17,16 +17,18 @@ from roost.providers.wire import ModelReply
 
 RETRIES = 5
 _FIRST_DELAY_S = 0.5
-_LONGEST_DELAY_S = 10.0  # a longer wait parks the turn, which frees its slot
-_MAY_PASS_SOON: tuple[Kind, ...] = ("outage", "overload", "network", "broken_reply", "rate_limit")
+_MAX_DELAY_S = 10.0  # a longer wait suspends the turn, which frees its slot
+_TRANSIENT_KINDS: tuple[Kind, ...] = ("outage", "overload", "network", "broken_reply", "rate_limit")
 
 
 class ModelClient:
+    """Makes model calls with a key from the keyring, and decides when a failed call is retried."""
+
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
         self._transport = ModelTransport()
         self._signers = Signers(keyring)
-        self._name_their_ends: set[tuple[str, str, bool]] = set()
+        self._gives_finish_reason: set[tuple[str, str, bool]] = set()  # base URL, model, and whether there were calls
 
     async def close(self) -> None:
         await self._signers.close()
@@ -35,9 +37,9 @@ class ModelClient:
     async def attempt(
         self, prompt: Prompt, attempt: Attempt, on_text: Callable[[int, str], None]
     ) -> tuple[str, ModelReply]:
-        """A whole reply and its text. Raises Failure; of the kind `login`, once no key is left to try."""
+        """Return a whole reply and its text. Raises ModelError, of the kind `login` once no key is left to try."""
         endpoint = prompt.endpoint
-        looked_again = False
+        reloaded_credentials = False
         while key := self._keyring.key_for(endpoint):
             signer = None
             try:
@@ -47,7 +49,7 @@ class ModelClient:
                 if key.variable and key.variable == endpoint.token_env:
                     extra, secret = {"authorization": f"Bearer {secret}"} | extra, ""
                 text, reply = await self._transport.stream(prompt, signer or secret, extra, attempt, on_text)
-                self._check_its_end(endpoint, reply)
+                self._check_finish_reason(endpoint, reply)
                 return text, reply
             except ModelError as failure:
                 failure.message = one_line(self._keyring.redactor.mask(failure.message), 500)
@@ -58,35 +60,35 @@ class ModelClient:
                     if failure.blames_images and prompt.has_images:
                         failure.kind = "image"
                     elif failure.kind in ("outage", "overload") and attempt.reader.written:
-                        failure.kind = "broken_reply"  # so that it is not paid for all day
+                        failure.kind = "broken_reply"  # each retry is billed, so it must not go on all day
                     raise failure from None
-                if signer and self._signers.forget(key, signer) and not looked_again:
-                    looked_again = True  # the files may have been renewed since they were read
+                if signer and self._signers.forget(key, signer) and not reloaded_credentials:
+                    reloaded_credentials = True  # the files may have been renewed since they were read
                 else:
                     key.refuse(endpoint, failure.message)
         raise ModelError("login", self._keyring.why_none(endpoint))
 
-    def _check_its_end(self, endpoint: Endpoint, reply: ModelReply) -> None:
-        """From a model that has named a finish reason for this kind of reply, one without any is cut."""
+    def _check_finish_reason(self, endpoint: Endpoint, reply: ModelReply) -> None:
+        """Treat a reply with no finish reason as cut short, if this model has given one for such replies before."""
         kind = endpoint.base_url, endpoint.model, bool(reply.calls)
         if not reply.stop_is_implied:
-            self._name_their_ends.add(kind)
-        elif kind in self._name_their_ends:
+            self._gives_finish_reason.add(kind)
+        elif kind in self._gives_finish_reason:
             raise cut_short()
 
     def delay_after(self, endpoint: Endpoint, failure: ModelError, retries: int) -> float | None:
-        """How long to wait before retrying on the spot, or None if that is no use.
+        """Return how long to wait before retrying within the turn, or None if that would not help.
 
         After a rate limit, every agent on the key waits as long.
         """
         delay = failure.retry_after or _FIRST_DELAY_S * 2**retries * random.uniform(0.75, 1)
-        if failure.kind not in _MAY_PASS_SOON or retries >= RETRIES or delay > _LONGEST_DELAY_S:
+        if failure.kind not in _TRANSIENT_KINDS or retries >= RETRIES or delay > _MAX_DELAY_S:
             return None
         if (failure.kind == "rate_limit" or failure.retry_after) and (key := self._keyring.key_for(endpoint)):
             key.not_before = max(key.not_before, time.monotonic() + delay)
         return delay
 
     def delay_before(self, endpoint: Endpoint) -> float:
-        """What is left of such a shared wait."""
+        """Return what is left of the wait that all agents on the endpoint's key share."""
         key = self._keyring.key_for(endpoint)
         return max(0.0, key.not_before - time.monotonic()) if key else 0.0

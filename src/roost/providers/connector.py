@@ -1,4 +1,4 @@
-"""Connections to models, chats and the web. The system's certificates are read for the first that needs them."""
+"""The aiohttp connector for models, chat services and the web."""
 
 import asyncio
 import threading
@@ -15,6 +15,8 @@ _loading, _loaded = threading.Lock(), threading.Event()
 
 
 class Connector(aiohttp.TCPConnector):
+    """Loads the system's certificates only when a connection first needs TLS."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(ssl=_TLS, **options)
 

@@ -1,4 +1,4 @@
-"""AWS's event stream, as Bedrock uses it. botocore has a reader, but a bearer token has to work without that."""
+"""Parses AWS's event stream for Bedrock. botocore has a parser, but a bearer token must work without botocore."""
 
 import struct
 from base64 import b64decode
@@ -15,11 +15,13 @@ _STATUSES = {"validationException": 400, "throttlingException": 429}  # any othe
 
 
 class EventStream:
+    """Splits a byte stream into frames, checks their checksums, and returns the events in them."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """Raises Failure for a damaged frame, and for one that holds an exception."""
+        """Raises ModelError for a damaged frame, and for one that holds an exception."""
         self._buffer += chunk
         events = []
         while len(self._buffer) >= _PRELUDE.size:
@@ -38,7 +40,7 @@ class EventStream:
 
 
 def _event_in(headers: dict[str, str], payload: bytes) -> bytes:
-    """Empty if the frame is of some other kind."""
+    """Return the frame's event, or empty bytes if the frame is not a chunk."""
     match headers.get(":message-type"):
         case "exception":
             raise from_response(_STATUSES.get(headers.get(":exception-type", ""), 500), {}, payload)

@@ -1,4 +1,4 @@
-"""A model server's error, read from its response."""
+"""Turns a model server's error response into a classified ModelError."""
 
 import contextlib
 import math
@@ -12,7 +12,7 @@ import msgspec
 
 from roost.core.failures import Kind, classify
 
-_LONGEST_WAIT_S = 7 * 24 * 3600
+_MAX_RETRY_AFTER_S = 7 * 24 * 3600
 _CONTEXT_SIZE = re.compile(
     r"(?:maximum (?:context|model|prompt|allowed input) length(?: is| of)?|tokens allowed|context size(?: is)?"
     r"|configured limit of|exceeds the limit of|while limit is|token limit:|context length(?: of(?: only)?)?|n_ctx:?"
@@ -28,9 +28,9 @@ _STORED_REASONING = re.compile(
     r"|without its required .reasoning|item with id .rs_|thinking.? blocks.{0,60}cannot be modified",
     re.I,
 )
-_BUSY = (408, 503, 504, 529)
+_BUSY_STATUSES = (408, 503, 504, 529)
 _NO_SUCH_MODEL = re.compile(r"model_not_found|model.{0,120}(not found|does not exist)|not a valid model", re.I)
-_WORDINGS: dict[Kind, str] = {
+_MESSAGE_TEMPLATES: dict[Kind, str] = {
     "too_large": "the request is more than a limit of the account ever lets through ({}); shorten it, "
     "lower max_tokens, or have the limit raised",
     "overflow": "the conversation no longer fits the model's context ({})",
@@ -39,6 +39,8 @@ _WORDINGS: dict[Kind, str] = {
 
 
 class ModelError(Exception):
+    """A failed model call. Its `kind` decides whether the call is retried, waited out or given up."""
+
     def __init__(
         self, kind: Kind, message: str, retry_after: float | None = None, *, context_size: int | None = None
     ) -> None:
@@ -48,11 +50,11 @@ class ModelError(Exception):
         self.retry_after = retry_after
         self.context_size = context_size  # of the model, in tokens, if an overflow's error stated it
         self.refusal = ""  # the server's own words, unmasked, if it turned the request down for what was in it
-        self.blames_images = False  # the gateway makes this the kind `image` if the request held any
+        self.blames_images = False  # ModelClient changes the kind to `image` if the request held images
 
 
 class Truncated(ModelError):
-    """An overflow that the server did not refuse: it answered what it had room for."""
+    """A context overflow that the server did not refuse: it answered from only a part of the request."""
 
     def __init__(self, read: int, context_size: int) -> None:
         fix = "give it a larger context, which for Ollama is OLLAMA_CONTEXT_LENGTH"
@@ -79,7 +81,7 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Model
 
 
 def from_error(error: Any, status: int | None = None) -> ModelError:
-    """`error` is a decoded error body. One that came inside a stream has no status of its own."""
+    """Classify a decoded error body. An error that came inside a stream has no HTTP status of its own."""
     if isinstance(error, list) and error:
         error = error[0]
     if isinstance(error, dict):
@@ -87,32 +89,36 @@ def from_error(error: Any, status: int | None = None) -> ModelError:
     fields = error if isinstance(error, dict) else {"message": error}
     if status in (None, 200):
         status = fields["code"] if isinstance(fields.get("code"), int) else None
-    said = next((str(fields[name]) for name in ("message", "Message", "detail", "type") if fields.get(name)), "")
-    said = " ".join(said.split())[:2000]
+    server_text = next((str(fields[name]) for name in ("message", "Message", "detail", "type") if fields.get(name)), "")
+    server_text = " ".join(server_text.split())[:2000]
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
-        said += f" ({' '.join(str(metadata['raw']).split())[:1000]})"  # what OpenRouter was told by the provider
-    signs = " ".join([said, *(str(fields.get(name)) for name in ("type", "code", "error_code", "details"))])[:4000]
-    message = f"HTTP {status}: {said}".removesuffix(": ") if status else said
+        server_text += f" ({' '.join(str(metadata['raw']).split())[:1000]})"  # what OpenRouter was told by the provider
+    evidence = " ".join([server_text, *(str(fields.get(name)) for name in ("type", "code", "error_code", "details"))])[
+        :4000
+    ]
+    message = f"HTTP {status}: {server_text}".removesuffix(": ") if status else server_text
 
-    kind = classify(signs, status) or "outage"  # an error inside a stream, from a server that had taken the request
-    if kind in ("fatal", "unknown_model", "outage") and (status or 0) < 500 and _STORED_REASONING.search(signs):
+    kind = classify(evidence, status) or "outage"  # an error inside a stream, from a server that had taken the request
+    if kind in ("fatal", "unknown_model", "outage") and (status or 0) < 500 and _STORED_REASONING.search(evidence):
         kind = "reasoning"
     # An overflow may count image tokens, and a missing model may have "vision" in its name.
-    could_be_images = kind in ("fatal", "outage", "unknown_model") and status not in _BUSY
-    blames_images = could_be_images and bool(_IMAGES.search(signs)) and not _NO_SUCH_MODEL.search(signs)
+    could_be_images = kind in ("fatal", "outage", "unknown_model") and status not in _BUSY_STATUSES
+    blames_images = could_be_images and bool(_IMAGES.search(evidence)) and not _NO_SUCH_MODEL.search(evidence)
     if blames_images and kind == "unknown_model":
         kind = "fatal"
-    size = _context_size(fields, said) if kind == "overflow" else None
-    failure = ModelError(kind, _WORDINGS.get(kind, "{}").format(message), context_size=size)
+    size = _context_size(fields, server_text) if kind == "overflow" else None
+    failure = ModelError(kind, _MESSAGE_TEMPLATES.get(kind, "{}").format(message), context_size=size)
     if kind in ("fatal", "overflow", "reasoning"):
-        failure.refusal = f"{said} {fields.get('param') or ''}"
-    failure.blames_images = blames_images or (kind == "overflow" and status == 413)  # which is about bytes
+        failure.refusal = f"{server_text} {fields.get('param') or ''}"
+    failure.blames_images = blames_images or (kind == "overflow" and status == 413)  # 413 is about bytes
     return failure
 
 
-def _context_size(fields: Mapping[str, Any], said: str) -> int | None:
-    if type(size := fields.get("n_ctx")) is not int:
-        size = int(stated[1].replace(",", "")) if (stated := _CONTEXT_SIZE.search(said)) else 0
+def _context_size(fields: Mapping[str, Any], server_text: str) -> int | None:
+    size = fields.get("n_ctx")
+    if type(size) is not int:
+        stated = _CONTEXT_SIZE.search(server_text)
+        size = int(stated[1].replace(",", "")) if stated else 0
     return size if size > 0 else None
 
 
@@ -125,4 +131,4 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             seconds = parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
         else:
             seconds = float(headers["retry-after"])
-    return None if math.isnan(seconds) else min(max(seconds, 0.0), _LONGEST_WAIT_S)
+    return None if math.isnan(seconds) else min(max(seconds, 0.0), _MAX_RETRY_AFTER_S)

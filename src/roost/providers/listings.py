@@ -1,4 +1,4 @@
-"""The catalog's process: prints the listing for a URL and a model, from the data that genai-prices bundles."""
+"""A helper process that prints a model's price and context size, from the data that genai-prices bundles."""
 
 import sys
 from datetime import UTC, datetime, time
@@ -18,10 +18,10 @@ def listing_for(url: str, name: str, now: datetime) -> Listing:
         _, model = get_snapshot().find_provider_model(name, None, None, url or None)
     except LookupError:
         return Listing()
-    return Listing(model.context_window, _dearest(_still_to_apply(model, now)))
+    return Listing(model.context_window, _highest_price(_current_and_future_prices(model, now)))
 
 
-def _still_to_apply(model: ModelInfo, now: datetime) -> list[ModelPrice]:
+def _current_and_future_prices(model: ModelInfo, now: datetime) -> list[ModelPrice]:
     """The prices at every time of day, today and after each change that has been announced."""
     days, times = {now.date()}, {time(tzinfo=UTC)}
     for conditional in model.prices if isinstance(model.prices, list) else ():
@@ -33,7 +33,7 @@ def _still_to_apply(model: ModelInfo, now: datetime) -> list[ModelPrice]:
     return [model.get_prices(datetime.combine(day, at)) for day in days for at in times]
 
 
-def _dearest(prices: list[ModelPrice]) -> Price | None:
+def _highest_price(prices: list[ModelPrice]) -> Price | None:
     def rates(input_tokens: int) -> tuple[float, float, float, float]:
         fresh, output, read, written = (max(_rate(one, name, input_tokens) for one in prices) for name in _RATES)
         return fresh, output, read, written
@@ -42,16 +42,16 @@ def _dearest(prices: list[ModelPrice]) -> Price | None:
         return None  # it is not free, and is not sold by the token
     stated = [getattr(one, f"{name}_mtok") for one in prices for name in _RATES]
     starts = sorted({tier.start for rate in stated if isinstance(rate, TieredPrices) for tier in rate.tiers})
-    per_call = max(_at(one.requests_kcount, 0) for one in prices) / 1000
+    per_call = max(_rate_at(one.requests_kcount, 0) for one in prices) / 1000
     return Price(*rates(0), tuple(Tier(*rates(start + 1), above=start) for start in starts), per_call)
 
 
 def _rate(price: ModelPrice, name: str, input_tokens: int) -> float:
     rate = getattr(price, f"{name}_mtok")
-    return _at(price.input_mtok if rate is None and name.startswith("cache") else rate, input_tokens)
+    return _rate_at(price.input_mtok if rate is None and name.startswith("cache") else rate, input_tokens)
 
 
-def _at(rate: Decimal | TieredPrices | None, input_tokens: int) -> float:
+def _rate_at(rate: Decimal | TieredPrices | None, input_tokens: int) -> float:
     if isinstance(rate, TieredPrices):
         rate = next((tier.price for tier in reversed(rate.tiers) if input_tokens > tier.start), rate.base)
     return float(rate or 0)

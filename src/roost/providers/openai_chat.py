@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions, as the many compatible servers really speak it."""
+"""The OpenAI Chat Completions API, with the quirks of the many compatible servers."""
 
 import math
 from collections import defaultdict
@@ -11,19 +11,19 @@ from roost.core.images import Image
 from roost.core.models import Usage
 from roost.providers.failure import ModelError, cut_short, from_error
 from roost.providers.wire import (
-    Answered,
+    AssistantEntry,
     Entry,
     Json,
     ModelReply,
     RawCall,
-    Replied,
-    Said,
     StreamReader,
+    ToolResultsEntry,
+    UserEntry,
     Wire,
     arguments_text,
     content_of,
     data_url,
-    images_apart,
+    labelled_images,
     marked_for_cache,
     output_tokens,
     without_none,
@@ -38,6 +38,8 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 
 
 class OpenAIChat(Wire):
+    """The wire format of Chat Completions."""
+
     path = "/chat/completions"
     history_field: ClassVar[str] = "messages"
 
@@ -59,13 +61,13 @@ class OpenAIChat(Wire):
 
     def encode(self, entry: Entry) -> list[Json]:
         match entry:
-            case Said(text, images):
+            case UserEntry(text, images):
                 return [{"role": "user", "content": content_of(text, images, _image)}]
-            case Answered(answers):
+            case ToolResultsEntry(answers):
                 results = [{"role": "tool", "tool_call_id": one.wire_id, "content": one.text} for one in answers]
-                shown = images_apart(answers, _image)  # a tool message may hold only text
+                shown = labelled_images(answers, _image)  # a tool message may hold only text
                 return [*results, {"role": "user", "content": shown}] if shown else results
-            case Replied():
+            case AssistantEntry():
                 return [self._assistant(entry)]
 
     def reader(self) -> "_Reader":
@@ -77,7 +79,7 @@ class OpenAIChat(Wire):
             return marked_for_cache(item)
         return None
 
-    def _assistant(self, reply: Replied) -> Json:
+    def _assistant(self, reply: AssistantEntry) -> Json:
         quirks = self._endpoint.quirks
         message = {"role": "assistant", "content": reply.text or None, **(reply.opaque or {})}
         extras = message.pop("extra_content", None) or [None] * len(reply.calls)
@@ -220,8 +222,8 @@ class _Reader(StreamReader):
             raise cut_short()
         if self._usage and self._max_tokens and self._usage.output_tokens >= self._max_tokens:
             return "length"
-        calls_are_whole = all(_is_whole(self._arguments[position]) for position in range(len(self._calls)))
-        if not (calls_are_whole and (self._has_text or self._calls)):
+        calls_are_complete = all(_is_complete_json(self._arguments[position]) for position in range(len(self._calls)))
+        if not (calls_are_complete and (self._has_text or self._calls)):
             raise cut_short()
         return "stop"
 
@@ -269,7 +271,7 @@ class _Reader(StreamReader):
             return next(
                 (at for at, call in enumerate(self._calls) if call.wire_id == part.id and not function.name), None
             )
-        if (function.name or position in self._named_again) and _is_whole(self._arguments[position]):
+        if (function.name or position in self._named_again) and _is_complete_json(self._arguments[position]):
             function.name = function.name or self._calls[position].name
             if function.arguments or function.name != self._calls[position].name:
                 return None
@@ -287,7 +289,7 @@ class _Reader(StreamReader):
             self._details.append(detail)
 
 
-def _is_whole(pieces: list[str]) -> bool:
+def _is_complete_json(pieces: list[str]) -> bool:
     """Some servers name the function in every delta, and parsing all the pieces each time would be quadratic."""
     if not next((piece for piece in map(str.rstrip, reversed(pieces)) if piece), "").endswith("}"):
         return False

@@ -9,14 +9,14 @@ from roost.core.images import Image
 from roost.core.models import Usage
 from roost.providers.failure import cut_short, from_error
 from roost.providers.wire import (
-    Answered,
+    AssistantEntry,
     Entry,
     Json,
     ModelReply,
     RawCall,
-    Replied,
-    Said,
     StreamReader,
+    ToolResultsEntry,
+    UserEntry,
     Wire,
     arguments_text,
     content_of,
@@ -27,6 +27,8 @@ from roost.providers.wire import (
 
 
 class OpenAIResponses(Wire):
+    """The wire format of the Responses API."""
+
     path = "/responses"
     history_field: ClassVar[str] = "input"
 
@@ -48,9 +50,9 @@ class OpenAIResponses(Wire):
 
     def encode(self, entry: Entry) -> list[Json]:
         match entry:
-            case Said(text, images):
+            case UserEntry(text, images):
                 return [{"role": "user", "content": content_of(text, images, _image, "input_text")}]
-            case Answered(answers):
+            case ToolResultsEntry(answers):
                 return [
                     {
                         "type": "function_call_output",
@@ -59,7 +61,7 @@ class OpenAIResponses(Wire):
                     }
                     for one in answers
                 ]
-            case Replied(text, calls, items):
+            case AssistantEntry(text, calls, items):
                 stated = (
                     {"call_id": call.wire_id, "name": call.name, "arguments": arguments_text(call.arguments)}
                     for call in calls

@@ -1,4 +1,4 @@
-"""What a model costs: by the config, or else by the catalog."""
+"""Looks up the price of a model."""
 
 import os
 import re
@@ -13,6 +13,8 @@ _FREE = Price(0.0, 0.0)
 
 
 class Prices:
+    """Takes a model's price from config.toml, or else from the catalog."""
+
     def __init__(self, catalog: Catalog, config: Callable[[], Config]) -> None:
         self.catalog = catalog
         self._config = config
@@ -23,16 +25,15 @@ class Prices:
         return _FREE if endpoint.is_local else (await self.catalog.lookup(endpoint)).price
 
     async def of_program(self, program: str, model: str | None) -> Price | None:
-        """A program may name its model, with or without a provider."""
+        """Return the price for a hosted program, which may name its model with or without a provider."""
         prices = self._config().prices
         if price := prices.get(program_key(program)) or prices.get(model or ""):
             return price
         if not model:
             return None
         provider, _, rest = model.partition(":")
-        name = (
-            rest if provider in self._config().providers else model
-        )  # a bare name may have a colon too, as qwen3:8b has
+        # A name without a provider may have a colon too, as in qwen3:8b.
+        name = rest if provider in self._config().providers else model
         same_name = (price for key, price in prices.items() if key.partition(":")[2] == name)
         return next(same_name, None) or (await self.catalog.lookup_by_name(name)).price
 

@@ -1,25 +1,25 @@
-"""Keeps the reasoning that some models open a reply with, between tags, out of that reply."""
+"""Removes the reasoning that some models put at the start of a reply, between tags such as <think>."""
 
 import re
 
 _TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "<thought>": "</thought>", "[THINK]": "[/THINK]"}
-_UNOPENED = re.compile(r"(?:\A|\n)</think>(?:\n|\Z)")
+_LONE_CLOSING_TAG = re.compile(r"(?:\A|\n)</think>(?:\n|\Z)")
 
 
 class ThinkFilter:
-    """Works on a stream. Once the reply has begun, a tag is part of it."""
+    """Filters leading reasoning out of streamed text. Once the reply has begun, a tag counts as part of it."""
 
     def __init__(self) -> None:
         self._shown: list[str] = []
         self._held = ""  # what may turn out to be the start of a tag
         self._closing: str | None = None  # the tag that is waited for
         self._has_thought = False
-        self._unshown: list[str] = []  # all that came before the reply began
+        self._before_reply: list[str] = []
 
     def feed(self, text: str) -> str:
         """The part of `text`, and of what was held back before, that is now known to be reply."""
         if not self._shown:
-            self._unshown.append(text)
+            self._before_reply.append(text)
             text = self._after_reasoning(text)
         if text:
             self._shown.append(text)
@@ -28,10 +28,10 @@ class ThinkFilter:
     def text(self, *, is_cut: bool = False) -> str:
         """The whole reply, once the stream has ended."""
         if self._closing not in (None, "</think>") and not (is_cut or self._has_thought):
-            return "".join(self._unshown).strip()  # it only begins with the tag's name
+            return "".join(self._before_reply).strip()  # it only begins with the tag's name
         reply = "".join(self._shown) + ("" if self._closing else self._held)
         # Some chat templates put the opening tag in the prompt.
-        if not self._has_thought and (found := _UNOPENED.search(reply)):
+        if not self._has_thought and (found := _LONE_CLOSING_TAG.search(reply)):
             before = reply[: found.start()]
             if "<think>" not in before and before.count("```") % 2 == 0:
                 reply = reply[found.end() :]

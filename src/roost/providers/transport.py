@@ -1,4 +1,4 @@
-"""One attempt at one streamed model call."""
+"""Sends one request to a model, and reads its streamed reply."""
 
 import asyncio
 import contextlib
@@ -27,13 +27,13 @@ from roost.system.proxies import proxy_in
 NO_TLS = "no secure connection"
 _ERROR_BODY_BYTES = 64 * limits.KIB
 _LINGER_S = 0.25
-_HUNG_UP_S = 1.0  # a connection that closes unanswered this soon was stale, or led to no server
-# What picking apart an event of the wrong shape can raise.
-_MALFORMED = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_EARLY_CLOSE_S = 1.0  # a connection that closes unanswered this soon was stale, or led to no server
+# What parsing an event of the wrong shape can raise.
+_PARSE_ERRORS = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Attempt:
-    """How far one attempt came. That decides what it may have cost, however it ends."""
+    """The progress of one request, which decides what it may have cost, however it ends."""
 
     def __init__(self, prompt: Prompt) -> None:
         self.reader = prompt.wire.reader()
@@ -44,7 +44,9 @@ class Attempt:
 _ATTEMPT = ContextVar[Attempt]("attempt")
 
 
-class _NotingConnector(Connector):
+class _TimedConnector(Connector):
+    """Records when the current attempt got its connection."""
+
     async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
         connection = await super().connect(req, *arguments, **options)
         _ATTEMPT.get().sent_at = time.monotonic()
@@ -52,9 +54,11 @@ class _NotingConnector(Connector):
 
 
 class ModelTransport:
+    """The HTTP session that all model calls share."""
+
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
-            connector=_NotingConnector(limit=0),
+            connector=_TimedConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=30),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Content-Type": "application/json", "User-Agent": f"roost/{__version__}"},
@@ -71,7 +75,7 @@ class ModelTransport:
         attempt: Attempt,
         on_text: Callable[[int, str], None],
     ) -> tuple[str, ModelReply]:
-        """Raises Failure. The extra headers have names in lower case, and replace the format's own."""
+        """Raises ModelError. `extra_headers` has lower-case names, and overrides the wire format's headers."""
         secrets = [*extra_headers.values(), *([key] if isinstance(key, str) else key.parts)]
         if not all(part.isascii() and part.isprintable() for part in secrets):
             raise ModelError("login", "it holds characters that no key has")
@@ -83,9 +87,9 @@ class ModelTransport:
         reader, think = attempt.reader, ThinkFilter()
         shown = written = 0
 
-        def take(text: str) -> None:
+        def on_piece(text: str) -> None:
             nonlocal shown, written
-            if reader.written > written:  # so keep-alives do not put the limit off
+            if reader.written > written:  # keep-alives must not extend the timeout
                 written = reader.written
                 silence.reschedule(asyncio.get_running_loop().time() + limits.MODEL_SILENCE_S)
             if text := think.feed(text):
@@ -104,41 +108,43 @@ class ModelTransport:
                 attempt.was_answered = True
                 if response.status != 200:
                     attempt.sent_at = None
-                    raise from_response(response.status, response.headers, await _start_of(response))
-                await _read_events(response, prompt.wire.framing(), attempt, take)
+                    raise from_response(response.status, response.headers, await _read_error_body(response))
+                await _read_events(response, prompt.wire.framing(), attempt, on_piece)
             reply = reader.finish()
         except aiohttp.ClientSSLError as error:
             raise ModelError("network", f"{NO_TLS}: {error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            if not attempt.was_answered and time.monotonic() - (attempt.sent_at or 0) < _HUNG_UP_S:
+            if not attempt.was_answered and time.monotonic() - (attempt.sent_at or 0) < _EARLY_CLOSE_S:
                 attempt.sent_at = None
             if silence.expired():
                 raise ModelError("broken_reply", f"the reply made no progress for {limits.MODEL_SILENCE_S} s") from None
             raise ModelError("broken_reply" if written else "network", str(error) or "it does not answer") from None
-        except _MALFORMED as error:
+        except _PARSE_ERRORS as error:
             raise ModelError("broken_reply", f"the server sent a malformed event ({error!r})") from None
-        size = len(text := think.text(is_cut=reply.stop != "end")) + sum(len(call.arguments) for call in reply.calls)
+        text = think.text(is_cut=reply.stop != "end")
+        size = len(text) + sum(len(call.arguments) for call in reply.calls)
         if size > limits.MODEL_CONTENT_CHARS:
-            most = limits.in_units(limits.MODEL_CONTENT_CHARS)
-            raise ModelError("fatal", f"the reply's text and calls are over the limit of {most}")
+            limit = limits.in_units(limits.MODEL_CONTENT_CHARS)
+            raise ModelError("fatal", f"the reply's text and calls are over the limit of {limit}")
         return text, reply
 
 
 async def _read_events(
-    response: aiohttp.ClientResponse, framing: Framing, attempt: Attempt, take: Callable[[str], None]
+    response: aiohttp.ClientResponse, framing: Framing, attempt: Attempt, on_piece: Callable[[str], None]
 ) -> None:
     reader, size = attempt.reader, 0
     before_events: bytes | None = b""
-    # Whether a broken stream had already said everything is for the reader to judge.
+    # The reader decides whether a stream that broke off was already complete.
     with contextlib.suppress(aiohttp.ClientPayloadError):
         while not reader.done and (chunk := await response.content.readany()):
-            if (size := size + len(chunk)) > limits.MODEL_REPLY_BYTES:
+            size += len(chunk)
+            if size > limits.MODEL_REPLY_BYTES:
                 raise ModelError(
                     "fatal", f"the reply is over the limit of {limits.MODEL_REPLY_BYTES // limits.MIB} MiB"
                 )
             if events := framing.feed(chunk):
                 before_events = None
-                take("".join([reader.feed(data) for data in events if data]))
+                on_piece("".join([reader.feed(data) for data in events if data]))
             elif before_events is not None:
                 before_events = (before_events + chunk)[:_ERROR_BODY_BYTES]
     if before_events and before_events.lstrip().startswith((b"{", b"[", b"<")):
@@ -153,7 +159,7 @@ async def _read_events(
                 await response.content.readany()
 
 
-async def _start_of(response: aiohttp.ClientResponse) -> bytes:
+async def _read_error_body(response: aiohttp.ClientResponse) -> bytes:
     body = b""
     with contextlib.suppress(aiohttp.ClientPayloadError):
         while len(body) < _ERROR_BODY_BYTES and (chunk := await response.content.readany()):
@@ -163,5 +169,5 @@ async def _start_of(response: aiohttp.ClientResponse) -> bytes:
 
 @lru_cache(maxsize=256)
 def proxy_for(url: str) -> str | None:
-    """aiohttp's own `trust_env` would look this up in a thread for every request, and send ~/.netrc too."""
+    """Replaces aiohttp's `trust_env`, which would use a thread for every request and send ~/.netrc too."""
     return proxy_in(os.environ, url)

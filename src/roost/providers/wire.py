@@ -1,4 +1,4 @@
-"""What the wire formats have in common."""
+"""The types and helpers that all wire formats share."""
 
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Sequence
@@ -20,50 +20,60 @@ Json = dict[str, Any]
 CACHE = {"type": "ephemeral"}
 
 
-class Said(msgspec.Struct, frozen=True):
+class UserEntry(msgspec.Struct, frozen=True):
+    """A user's message in a conversation."""
+
     text: str
     images: Sequence[Image] = ()
 
 
-class Replied(msgspec.Struct, frozen=True):
+class AssistantEntry(msgspec.Struct, frozen=True):
+    """A model's reply in a conversation."""
+
     text: str
     calls: Sequence[Call] = ()
-    opaque: Any = None
+    opaque: Any = None  # signed reasoning and the like, which only its wire format understands
 
 
 class ToolAnswer(msgspec.Struct, frozen=True):
+    """The result of one tool call."""
+
     wire_id: str
     text: str
     ok: bool
     images: Sequence[Image] = ()
 
 
-class Answered(msgspec.Struct, frozen=True):
+class ToolResultsEntry(msgspec.Struct, frozen=True):
     """The results of all of the previous reply's calls."""
 
     answers: Sequence[ToolAnswer]
 
 
-Entry = Said | Replied | Answered
+Entry = UserEntry | AssistantEntry | ToolResultsEntry
 
 
 class RawCall(msgspec.Struct):
+    """A tool call as the model wrote it, before any checks."""
+
     wire_id: str = ""
     name: str = ""
     arguments: str = ""
 
 
 class ModelReply(msgspec.Struct, frozen=True):
+    """All of a complete reply except its text."""
+
     calls: Sequence[RawCall]
     stop: Stop
     usage: Usage | None
     opaque: Any
     cut_reason: str | None = None  # the server's, if it cut the reply for another reason than its length
-    stop_is_implied: bool = False  # the server named no reason for it
+    stop_is_implied: bool = False  # the server gave no finish reason
 
 
 class StreamReader(Protocol):
-    """Assembles one streamed reply. `feed` and `finish` raise Failure."""
+    """Assembles one streamed reply. `feed` and `finish` raise ModelError."""
 
     done: bool
     written: int  # characters so far, of text, reasoning and calls. Any other sign of progress counts as one.
@@ -71,7 +81,7 @@ class StreamReader(Protocol):
     cost_usd: float | None = None  # if the server has said what it charges
 
     def usage(self) -> Usage | None:
-        """As far as it has been reported."""
+        """Return the usage that has been reported so far."""
 
     def feed(self, data: bytes) -> str:
         """Take one event, and give the text that it adds."""
@@ -80,11 +90,15 @@ class StreamReader(Protocol):
 
 
 class Framing(Protocol):
+    """Splits a response body into events."""
+
     def feed(self, chunk: bytes) -> list[bytes]:
         """Take bytes that may be split anywhere, and give the events that they complete."""
 
 
 class Wire(Protocol):
+    """A wire format, which encodes requests for one model API and reads its replies."""
+
     path: str
     history_field: ClassVar[str]
     default_max_tokens: ClassVar[int | None] = None  # for a format that demands an output limit
@@ -101,14 +115,14 @@ class Wire(Protocol):
         return bearer(key)
 
     def envelope(self, epoch: EpochStarted, cache_key: str) -> Json:
-        """The request but for the conversation. It may hold the first items of `history_field`."""
+        """Return the request without the conversation. It may hold the first items of `history_field`."""
 
     def encode(self, entry: Entry) -> list[Json]: ...
 
     def reader(self) -> StreamReader: ...
 
     def as_last(self, item: Json) -> Json | None:
-        """What to send instead while an encoded item is the last of the history."""
+        """Return what to send in place of `item` while it is the last in the history, or None to leave it."""
         return None
 
     def framing(self) -> Framing:
@@ -153,8 +167,8 @@ def content_of(
     return [*([{"type": text_type, "text": text}] if text.strip() else []), *map(image_part, images)]
 
 
-def images_apart(answers: Iterable[ToolAnswer], image_part: Callable[[Image], Json]) -> list[Json]:
-    """For images that cannot go inside their results: each result's, under a label that says whose they are."""
+def labelled_images(answers: Iterable[ToolAnswer], image_part: Callable[[Image], Json]) -> list[Json]:
+    """Return labelled content parts for the images of tool results that cannot hold images themselves."""
     parts: list[Json] = []
     for one in answers:
         if one.images:
@@ -163,7 +177,7 @@ def images_apart(answers: Iterable[ToolAnswer], image_part: Callable[[Image], Js
 
 
 def arguments_object(arguments: str) -> Json:
-    """Servers refuse a history with malformed arguments in it. The call's result says what was wrong with them."""
+    """Parse arguments, giving {} for malformed ones, which servers refuse. The call's result names the fault."""
     try:
         return json_object(arguments)
     except ValueError:

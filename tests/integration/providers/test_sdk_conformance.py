@@ -26,7 +26,7 @@ from harness import APIS
 from model_calls import ask, prompt_for
 from roost.core.events import Call
 from roost.core.images import Image
-from roost.providers.wire import Answered, Replied, Said, ToolAnswer
+from roost.providers.wire import AssistantEntry, ToolAnswer, ToolResultsEntry, UserEntry
 from roost.testing import Cut, HttpError, Reply, ToolCall, call
 
 QUESTION = [{"role": "user", "content": "go"}]
@@ -331,12 +331,12 @@ def test_images_fit_the_sdk_types(model, api):
     prompt = prompt_for(
         model,
         api,
-        Said("Look.\n\n[Fri 2026-12-25 14:13 UTC · chat main]", images[:1]),
-        Replied("", [Call(one.wire_id, one.wire_id, "look", "{}") for one in answers]),
-        Answered(answers),
+        UserEntry("Look.\n\n[Fri 2026-12-25 14:13 UTC · chat main]", images[:1]),
+        AssistantEntry("", [Call(one.wire_id, one.wire_id, "look", "{}") for one in answers]),
+        ToolResultsEntry(answers),
     )
     ask(model, prompt)
-    prompt.append(Said("", images[:1]))
+    prompt.append(UserEntry("", images[:1]))
     ask(model, prompt)
 
     first, second = model.requests

@@ -17,7 +17,7 @@ from roost.core.spec import Spec
 from roost.credentials.aws import in_region
 from roost.providers.eventstream import EventStream
 from roost.providers.failure import ModelError
-from roost.providers.wire import Said
+from roost.providers.wire import UserEntry
 from roost.testing import Cut, HttpError, RawStream, bedrock
 
 ARN = "arn:aws:bedrock:us-east-1:000000000000:inference-profile/us.anthropic.claude-v1:0"
@@ -85,7 +85,7 @@ def test_frames_are_checked_and_exceptions_in_them_are_sorted(model):
         with pytest.raises(ModelError, match="damaged"):
             EventStream().feed(frame[:at] + bytes([frame[at] ^ 1]) + frame[at + 1 :])
 
-    prompt = prompt_for(model, "bedrock", Said("go"))
+    prompt = prompt_for(model, "bedrock", UserEntry("go"))
     for step, kind, message in [
         (Cut(how="error"), "overload", "HTTP 500: overloaded"),
         (RawStream([bedrock.exception(429, "Too many tokens")]), "rate_limit", "HTTP 429: Too many tokens"),

@@ -9,7 +9,7 @@ from model_calls import ask, prompt_for
 from roost.core.events import Call
 from roost.core.images import Image
 from roost.providers.failure import ModelError
-from roost.providers.wire import Answered, Replied, Said, ToolAnswer
+from roost.providers.wire import AssistantEntry, ToolAnswer, ToolResultsEntry, UserEntry
 from roost.testing import HttpError, RawStream, ScriptedModel
 
 PICTURE = Image("image/png", bytes(10_000))
@@ -29,7 +29,7 @@ def error(**fields):
 
 
 def test_a_refusal_of_images_is_raised_at_once(model):
-    shown = Said("look", [PICTURE])
+    shown = UserEntry("look", [PICTURE])
     for step in [
         NO_PROJECTOR,
         HttpError(500, "Failed to load image or audio file"),
@@ -43,8 +43,11 @@ def test_a_refusal_of_images_is_raised_at_once(model):
         RawStream([{"error": {"message": "this model does not support image input"}}]),
     ]:
         assert failure_of(model, step, shown).kind == "image", step
-    from_a_tool = Replied("", [Call("c", "c", "look", "{}")]), Answered([ToolAnswer("c", "here", True, [PICTURE])])
-    assert failure_of(model, NO_PROJECTOR, Said("go"), *from_a_tool).kind == "image"
+    from_a_tool = (
+        AssistantEntry("", [Call("c", "c", "look", "{}")]),
+        ToolResultsEntry([ToolAnswer("c", "here", True, [PICTURE])]),
+    )
+    assert failure_of(model, NO_PROJECTOR, UserEntry("go"), *from_a_tool).kind == "image"
 
     for step, kind in [
         (HttpError(404, 'model "llama3.2-vision" not found'), "unknown_model"),
@@ -52,7 +55,7 @@ def test_a_refusal_of_images_is_raised_at_once(model):
         (HttpError(400, "maximum context length is 8192 tokens; you sent 9000 (800 of image input)"), "overflow"),
     ]:
         assert failure_of(model, step, shown).kind == kind, step
-    assert failure_of(model, NO_PROJECTOR, Said("no image")).kind == "outage"
+    assert failure_of(model, NO_PROJECTOR, UserEntry("no image")).kind == "outage"
     assert failure_of(model, HttpError(429, "images per min", None, AT_ONCE), shown).kind == "rate_limit"
 
 
@@ -84,18 +87,18 @@ def test_an_overflow_passes_on_the_size_that_was_stated(model):
         (HttpError(400, "Input is too long for requested model."), None),
         (HttpError(413, "Request exceeds the maximum size of 33554432 bytes"), None),
     ]:
-        failure = failure_of(model, step, Said("go"))
+        failure = failure_of(model, step, UserEntry("go"))
         assert (failure.kind, failure.context_size) == ("overflow", size), step
 
 
 @pytest.mark.parametrize("api", [*APIS, "bedrock"])
 def test_a_scripted_model_can_have_a_context_size(api):
     with ScriptedModel(context_size=500) as model:
-        besides_text = len(prompt_for(model, api, Said("x")).body()) - 1
-        ask(model, prompt_for(model, api, Said("x" * (2000 - besides_text))))
-        ask(model, prompt_for(model, api, Said("look", [PICTURE])))
+        besides_text = len(prompt_for(model, api, UserEntry("x")).body()) - 1
+        ask(model, prompt_for(model, api, UserEntry("x" * (2000 - besides_text))))
+        ask(model, prompt_for(model, api, UserEntry("look", [PICTURE])))
         with pytest.raises(ModelError) as raised:
-            ask(model, prompt_for(model, api, Said("x" * (2001 - besides_text))))
+            ask(model, prompt_for(model, api, UserEntry("x" * (2001 - besides_text))))
 
     stated = 500 if api in ("openai-chat", "anthropic") else None
     assert (raised.value.kind, raised.value.context_size) == ("overflow", stated)

@@ -9,8 +9,8 @@ from roost.core.events import EpochStarted
 from roost.core.models import Endpoint, Usage
 from roost.core.spec import Spec
 from roost.providers.prompt import Prompt
-from roost.providers.truncation import LastCount, context_size, missed_some
-from roost.providers.wire import Replied, Said
+from roost.providers.truncation import LastCount, context_size, was_truncated
+from roost.providers.wire import AssistantEntry, UserEntry
 
 WORDS = ["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog", "and", "then", "sleeps"]
 
@@ -23,8 +23,8 @@ def missed(usage, *entries, last=None, key_env=None):
     endpoint = Endpoint(provider="p", model="m", api="openai-chat", base_url="http://host/v1", key_env=key_env)
     prompt = Prompt(endpoint, Spec(), EpochStarted("p:m", "", "Be brief.", ()), "")
     for entry in entries:
-        prompt.append(Said(entry) if isinstance(entry, str) else entry)
-    return asyncio.run(missed_some(prompt, usage if isinstance(usage, Usage) else Usage(usage, 1), last))
+        prompt.append(UserEntry(entry) if isinstance(entry, str) else entry)
+    return asyncio.run(was_truncated(prompt, usage if isinstance(usage, Usage) else Usage(usage, 1), last))
 
 
 @pytest.mark.parametrize("key_env", [None, "KEY"])
@@ -48,7 +48,7 @@ def test_a_count_that_fails_to_grow_shows_a_cut_unless_something_else_explains_i
     assert missed(3950, old, new, last=last)
     assert not missed(1200, old, new, last=last)  # it counts only what it had not cached
     assert not missed(4900, old, new, last=last)
-    assert not missed(3950, old, Replied("Hm", opaque={"reasoning_content": "x"}), new, last=last)
+    assert not missed(3950, old, AssistantEntry("Hm", opaque={"reasoning_content": "x"}), new, last=last)
     assert not missed(3950, old, new, last=last, key_env="KEY")  # a router that has changed models
     assert not missed(1100, prose(20_000), new, last=LastCount(20_000, 1), key_env="KEY")  # counts no cached tokens
 

@@ -23,7 +23,7 @@ from roost.credentials.redactor import Redactor
 from roost.home.layout import AgentFiles
 from roost.providers.failure import ModelError
 from roost.providers.prompt import Prompt
-from roost.providers.wire import Said
+from roost.providers.wire import UserEntry
 from roost.system.time_zone import zone_for
 
 _TRANSCRIPT_SHARE = 0.5  # of the context
@@ -150,7 +150,7 @@ class Consolidation:
         question = self._redactor.mask(notes.question(memory, summary, "\n\n".join(part.passages)))
         epoch = EpochStarted(*destination(resolved.endpoint), notes.INSTRUCTIONS, ())
         prompt = Prompt(resolved.endpoint, resolved.spec, epoch, agent_id)
-        prompt.append(Said(question))
+        prompt.append(UserEntry(question))
         return ModelCall(
             Payer(agent_id, self._order.chat.name, None), resolved, prompt, weight_of(notes.INSTRUCTIONS + question)
         )

@@ -6,7 +6,7 @@ from roost.builtin.lines import Line, weight_of
 from roost.core import events as e
 from roost.core.driver import Logged
 from roost.core.text import clipped, one_line
-from roost.providers.wire import Replied, Said
+from roost.providers.wire import AssistantEntry, UserEntry
 
 KINDS: tuple[type[e.EventData], ...] = (
     *(e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold, e.ModelReplied, e.ToolFinished),
@@ -48,9 +48,9 @@ def digest_of(lines: Sequence[Line]) -> str:
     excerpts = []
     for line in lines:
         match line.entry:
-            case Said(text) if line.role != "filler":
+            case UserEntry(text) if line.role != "filler":
                 excerpts.append(f"User: {one_line(text, _EXCERPT_CHARS)}")
-            case Replied(text, calls) if line.role != "filler":
+            case AssistantEntry(text, calls) if line.role != "filler":
                 made = (f"{call.name}({one_line(call.arguments, 80)})" for call in calls)
                 excerpts.append(f"Agent: {one_line(' '.join([text, *made]), _EXCERPT_CHARS)}")
     return "\n".join(excerpts)

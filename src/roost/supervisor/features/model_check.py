@@ -20,7 +20,7 @@ from roost.providers.failure import ModelError
 from roost.providers.prices import Prices
 from roost.providers.prompt import Prompt
 from roost.providers.transport import NO_TLS
-from roost.providers.wire import Said
+from roost.providers.wire import UserEntry
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.resolver import SpecResolver
@@ -96,7 +96,7 @@ class ModelCheck:
         assert resolved.endpoint
         epoch = EpochStarted(*destination(resolved.endpoint), "Use your tool.", (schema_of(_TOOL),))
         prompt = Prompt(resolved.endpoint, resolved.spec, epoch, "doctor")
-        prompt.append(Said(f'Call {_TOOL} with the path ".".'))
+        prompt.append(UserEntry(f'Call {_TOOL} with the path ".".'))
         try:
             async with (
                 asyncio.timeout(_TIME_LIMIT_S),
