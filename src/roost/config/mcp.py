@@ -20,7 +20,7 @@ Servers = dict[str, McpServer | None]  # None switches a server off
 _Keys = tuple[str, ...]
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_WRAPPER_KEYS = ("mcpservers", "servers", "context_servers", "mcp.servers", "amp.mcpservers")
+_WRAPPER_KEYS = ("mcpservers", "mcp_servers", "servers", "context_servers", "mcp.servers", "amp.mcpservers")
 # The transport for each accepted spelling of `type`, in lower case.
 _TYPES = {
     **dict.fromkeys(("stdio", "local"), "stdio"),
@@ -31,9 +31,7 @@ _TYPES = {
 _SYNONYMS = {
     "url": ("serverUrl", "httpUrl", "baseUrl"),
     "env": ("environment",),
-    # Ignoring one of these as an unknown key would offer tools that the file leaves out.
-    "disabledTools": ("excludeTools", "disabled_tools", "exclude_tools"),
-    "includeTools": ("include_tools",),
+    "disabledTools": ("excludeTools", "exclude_tools"),
 }
 _MAX_IN_SECONDS = 3600  # some clients count seconds and others milliseconds
 _Scalar = str | int | float | bool
@@ -69,7 +67,12 @@ class _Entry(msgspec.Struct, rename="camel"):
     tools: Any = None  # like include_tools, but some files hold descriptions of tools here
 
 
-_FIELDS = {name.lower(): key for key in _Entry.__struct_encode_fields__ for name in (key, *_SYNONYMS.get(key, ()))}
+# The key of `_Entry` for each accepted spelling, in lower case: camel case, snake case and synonyms.
+_FIELDS = {
+    spelling.lower(): key
+    for snake_case, key in zip(_Entry.__struct_fields__, _Entry.__struct_encode_fields__, strict=True)
+    for spelling in (key, snake_case, *_SYNONYMS.get(key, ()))
+}
 
 
 class _ShapeError(Exception):

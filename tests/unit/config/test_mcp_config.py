@@ -27,6 +27,7 @@ def test_a_variables_value_goes_in_as_it_is(value, reference):
         '/* a\n"b */ {"inputs": [], "servers": {%s,},} // c',
         "{%s}",
         '{"mcp": {%s}, "model": "m"}',
+        '{"mcp_servers": {%s}}',
         '{"mcp": {"servers": {%s}}}',
         '{"context_servers": {%s, "_note": "n"}}',
         '{"amp.mcpServers": {%s}, "mcp": {"allowed": []}}',
@@ -37,6 +38,12 @@ def test_every_shape_of_config_means_the_same(shape):
         shape % '"a": {"command": "x", "args": ["//", 8, ",]",], "timeout": 60000}'
     ).servers.values()
     assert (server.name, server.command, server.args, server.timeout) == ("a", "x", ("//", "8", ",]"), 60)
+
+
+@pytest.mark.parametrize("key", ["disabledTools", "DisabledTools", "disabled_tools", "excludeTools", "exclude_tools"])
+def test_no_common_spelling_of_a_key_lets_a_disabled_tool_through(key):
+    spelled, plain = (parse_servers({"a": {"command": "x", name: ["rm"]}}) for name in (key, "disabledTools"))
+    assert spelled == plain != parse_servers({"a": {"command": "x"}})
 
 
 @pytest.mark.parametrize(
