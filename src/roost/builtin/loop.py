@@ -54,7 +54,7 @@ class BuiltinDriver:
             await compactor.begin_turn()
         if progress.pending and not keyring.holds_key_for(journal.endpoint):
             # A result may hold the key, and could not be masked. The worker keeps it meanwhile.
-            return MessageBlocked("authentication", keyring.why_none(journal.endpoint))
+            return MessageBlocked("authentication", keyring.explain_missing_key(journal.endpoint))
         while not (ending := _ending(progress, turn.resolved.spec.max_steps)):
             if progress.pending:
                 if request := await calls.run_next():

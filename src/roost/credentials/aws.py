@@ -1,4 +1,4 @@
-"""Settles a Bedrock agent's region and profile, from its spec and its creator's environment and files."""
+"""Resolves a Bedrock agent's region and profile from its spec and its creator's environment and files."""
 
 import contextlib
 import os
@@ -34,7 +34,8 @@ def in_region(endpoint: Endpoint, spec: Spec, environ: Mapping[str, str], previo
     if not profile.isprintable():
         raise RoostError("invalid_input", f"{profile[:80]!r} is not the name of an AWS profile")
     region = spec.aws_region or inherited.get("AWS_REGION") or inherited.get("AWS_DEFAULT_REGION")
-    if not (region := (region or _region_of(profile, inherited)).strip().lower()):
+    region = (region or _region_of(profile, inherited)).strip().lower()
+    if not region:
         fix = f"pass --aws-region, export AWS_REGION, or set one in the AWS profile {profile[:80]!r}"
         raise RoostError("invalid_input", f"Bedrock needs a region; {fix}")
     if not re.fullmatch(r"[a-z]{2,8}(-[a-z]{1,16}){1,3}-[0-9]{1,2}", region):  # it becomes part of a host name
@@ -54,11 +55,13 @@ def _inherit(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _region_of(profile: str, inherited: Mapping[str, str]) -> str:
-    """Read here rather than by botocore, which an agent with a bearer token need not have."""
+    """Reads the profile's region without botocore, which an agent with a bearer token need not have."""
     import configparser
 
-    in_config = (f"profile {profile}", f'profile "{profile}"', *(["default"] if profile == "default" else []))
-    for name, sections in zip(_FILES, ((profile,), in_config), strict=True):
+    config_sections = [f"profile {profile}", f'profile "{profile}"']
+    if profile == "default":
+        config_sections.append("default")
+    for name, sections in zip(_FILES, ([profile], config_sections), strict=True):
         if not os.path.isfile(path := inherited[name]):
             continue
         parser = configparser.RawConfigParser(strict=False)

@@ -10,10 +10,11 @@ _HELPER = """!f() { if [ "$1" = get ]; then printf 'username=x-access-token\\npa
 
 
 def git_variables(granted: Collection[str], env: Mapping[str, str]) -> dict[str, str]:
-    """To be laid over the spec's `env`, after whose own git settings these come."""
+    """Returns variables to add to the spec's `env`. They come after any git settings that it already has."""
     if not (token := next((name for name in _TOKENS if name in granted), None)):
         return {}
-    if not re.fullmatch(r"[0-9]{1,4}", count := env.get("GIT_CONFIG_COUNT", "").strip() or "0"):
+    count = env.get("GIT_CONFIG_COUNT", "").strip() or "0"
+    if not re.fullmatch(r"[0-9]{1,4}", count):
         raise RoostError("invalid_input", "env: GIT_CONFIG_COUNT must be a number")
     first, key = int(count), f"credential.{_server(env)}.helper"
     return {

@@ -1,4 +1,4 @@
-"""Provider keys, held in memory only. Each is bound to the base URL that it came with."""
+"""Holds provider keys, in memory only. Each is bound to the base URL that it came with."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,25 +15,27 @@ from roost.credentials.redactor import Redactor
 # The scope of a variable that an MCP config refers to. Many are mere paths, so its name says whether to mask it.
 FOR_MCP = "mcp"
 _FOR_PROJECT = "project"  # the scope in which a value from a .env file crosses a restart, to stay masked
-_MOST_HEADER_SETS = 8
+_MAX_HEADER_SETS = 8
 _FOR_SUCCESSOR = "successor"  # the scope in which the password crosses a restart
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN|(^|_)PAT$", re.I)
 
 
 class Key:
+    """One provider key, with its refusals and its rate limit."""
+
     def __init__(self, secret: str, variable: str | None = None) -> None:
         self.secret = secret
         self.variable = variable
         self.id = key_id(secret)
-        self.refusals: dict[tuple[str, str], str] = {}  # by use, since a key may be barred from just one
+        self.refusals: dict[tuple[str, str], str] = {}  # by model and region, since only one may refuse it
         self.in_headers: dict[str, str] = {}  # the secrets that go with it, by variable
         self.not_before = 0.0  # on the monotonic clock; every agent on this key obeys it
 
     def refuse(self, endpoint: Endpoint, why: str) -> None:
-        self.refusals[_use(endpoint)] = why
+        self.refusals[_model_and_region(endpoint)] = why
 
 
-def _use(endpoint: Endpoint) -> tuple[str, str]:
+def _model_and_region(endpoint: Endpoint) -> tuple[str, str]:
     return endpoint.model, endpoint.aws.region if endpoint.aws else ""
 
 
@@ -43,7 +45,7 @@ class Keyring:
     def __init__(self, redactor: Redactor | None = None) -> None:
         self.redactor = redactor or Redactor()
         self._keys: dict[tuple[str | None, str], list[Key]] = {}  # by variable and base URL, newest first
-        self._stored: dict[tuple[str | None, str], Key] = {}  # from `roost secret`; a successor reads them itself
+        self._stored: dict[tuple[str | None, str], Key] = {}  # from `roost secret`; the next supervisor rereads them
         self._paired: dict[tuple[Key, tuple[Key, ...]], Key] = {}  # a key, and those in its headers
         self.password: str | None = None  # of the encrypted file
         self.changed: Signal[()] = Signal()  # a key has arrived, or is to be tried again
@@ -71,7 +73,7 @@ class Keyring:
             self.changed.emit()
 
     def replace_stored(self, keys: Iterable[tuple[str, str, str]]) -> None:
-        """Each as the arguments of `add`. One that is unchanged keeps its refusals and its rate limit."""
+        """Takes keys as the arguments of `add`. An unchanged key keeps its refusals and its rate limit."""
         before, self._stored = self._stored, {}
         for variable, base_url, secret in keys:
             self.redactor.note_origin(variable, secret)
@@ -89,7 +91,7 @@ class Keyring:
                 self.add(variable, provider.url_for(environ), secret)
 
     def held(self) -> Iterator[tuple[str, str, str]]:
-        """Each key as the arguments of `add`, oldest first."""
+        """Yields each key as the arguments of `add`, oldest first."""
         for (variable, base_url), keys in self._keys.items():
             yield from ((variable, base_url, key.secret) for key in reversed(keys) if variable)
         for secret, origin in self.redactor.from_projects.items():
@@ -99,22 +101,23 @@ class Keyring:
 
     def key_for(self, endpoint: Endpoint) -> Key | None:
         """The creator's key if it is here and good, else the newest good one for the same server."""
-        good = [key for key in self._candidates(endpoint) if _use(endpoint) not in key.refusals]
+        good = [key for key in self._candidates(endpoint) if _model_and_region(endpoint) not in key.refusals]
         return next((key for key in good if key.id == endpoint.key_id), good[0] if good else None)
 
     def refusal_of_creators_key(self, endpoint: Endpoint) -> str | None:
         creators = next((key for key in self._candidates(endpoint) if key.id == endpoint.key_id), None)
-        return creators.refusals.get(_use(endpoint)) if creators else None
+        return creators.refusals.get(_model_and_region(endpoint)) if creators else None
 
     def holds_key_for(self, endpoint: Endpoint) -> bool:
-        """Good or refused. Only a key that is held can be masked."""
+        """Whether it has a key, even a refused one. Only a key that is held can be masked."""
         return bool(self._candidates(endpoint))
 
     def secret_for(self, grant: Grant) -> str | None:
         keys = self._known(grant.variable, grant.scope)
         return next((key.secret for key in keys if key.id == grant.key_id), keys[0].secret if keys else None)
 
-    def why_none(self, endpoint: Endpoint) -> str:
+    def explain_missing_key(self, endpoint: Endpoint) -> str:
+        """Explains why the endpoint has no usable key, and how to fix that."""
         if missing := self._missing_for_headers(endpoint):
             if headers.is_written_out(missing):
                 return f"{missing} is no longer in config.toml; put it back, or set the agent's model again"
@@ -134,20 +137,20 @@ class Keyring:
             fix = f"{endpoint.key_env} is stored, but {self.redactor.locked[endpoint.key_env]}"
         if not (keys := self._candidates(endpoint)):
             return f"no key for {endpoint.base_url}; {fix}"
-        refusal = keys[0].refusals.get(_use(endpoint))
+        refusal = keys[0].refusals.get(_model_and_region(endpoint))
         if endpoint.aws:
             return f"no working AWS credentials ({refusal}); {fix}, or try again with `roost start NAME`"
         return f"{endpoint.base_url} refused the key ({refusal}); {fix}, or try it again with `roost start NAME`"
 
-    def forgive(self, endpoint: Endpoint) -> None:
-        """Give refused keys another try, since a person may have mended the account."""
-        if refused := [key for key in self._candidates(endpoint) if _use(endpoint) in key.refusals]:
+    def clear_refusals(self, endpoint: Endpoint) -> None:
+        """Gives refused keys another try, since a person may have fixed the account."""
+        if refused := [key for key in self._candidates(endpoint) if _model_and_region(endpoint) in key.refusals]:
             for key in refused:
-                del key.refusals[_use(endpoint)]
+                del key.refusals[_model_and_region(endpoint)]
             self.changed.emit()
 
     def _candidates(self, endpoint: Endpoint) -> list[Key]:
-        """A refusal does not say which secret was wrong, so each key is tried apart with each set of headers."""
+        """A refusal does not say which secret was wrong, so each key is paired with each set of headers."""
         keys = self._keys_for(endpoint)
         if not (endpoint.headers and (names := endpoint.header_variables)):
             return keys
@@ -155,7 +158,7 @@ class Keyring:
             sorted(self._known(name, endpoint.base_url), key=lambda value: value.id not in endpoint.header_ids)
             for name in names
         ]
-        return [self._pair(key, secrets) for secrets in islice(product(*values), _MOST_HEADER_SETS) for key in keys]
+        return [self._pair(key, secrets) for secrets in islice(product(*values), _MAX_HEADER_SETS) for key in keys]
 
     def _pair(self, key: Key, secrets: tuple[Key, ...]) -> Key:
         if (key, secrets) not in self._paired:
@@ -166,17 +169,18 @@ class Keyring:
     def _keys_for(self, endpoint: Endpoint) -> list[Key]:
         if aws := endpoint.aws:
             # This one stands for whatever botocore finds in the creator's files.
-            found = self._keys.setdefault((None, repr(aws)), [Key("")])
+            from_files = self._keys.setdefault((None, repr(aws)), [Key("")])
             variables = (endpoint.key_env, AWS_ACCESS_KEYS)
             offered = [key for variable in variables for key in self._known(variable, aws.scope)]
-            # An agent that was given a key must not turn to the files, and so to another account, for want of it.
-            return found if aws.profile else offered if endpoint.key_id else found + offered
+            if aws.profile:
+                return from_files
+            # An agent that was given a key must not fall back to the files, which may mean another account.
+            return offered if endpoint.key_id else from_files + offered
         if endpoint.key_env is None:
             # A server that takes no key still has rate limits and refusals to remember.
             return self._keys.setdefault((None, endpoint.base_url), [Key("")])
-        return self._known(endpoint.key_env, endpoint.base_url) + (
-            self._known(endpoint.token_env, endpoint.base_url) if endpoint.token_env else []
-        )
+        tokens = self._known(endpoint.token_env, endpoint.base_url) if endpoint.token_env else []
+        return self._known(endpoint.key_env, endpoint.base_url) + tokens
 
     def _missing_for_headers(self, endpoint: Endpoint) -> str | None:
         return next((name for name in endpoint.header_variables if not self._known(name, endpoint.base_url)), None)

@@ -1,4 +1,4 @@
-"""Hiding known secrets where plain replacement will not do: in files, streams, screens and structures.
+"""Masks known secrets where plain replacement is not enough: in files, streams, screens and structures.
 
 `secrets` is always longest first. To *cover* one is to mask it without changing the length of the text.
 """
@@ -13,18 +13,18 @@ from roost.core import limits
 from roost.core.environ import KEY_MASK
 
 _BORDERS = " \t│┃║▌▐|"  # what a program puts around the lines that it wraps itself
-_SHORTEST_PART = 8  # of a secret that runs off the screen
-_SHORTEST_HELD = 4  # holding back less would delay ordinary text
+_MIN_PARTIAL_CHARS = 8  # of a secret that runs off the screen
+_MIN_HELD_CHARS = 4  # holding back less would delay ordinary text
 
 
 def mask_warnings(what: str, text: str) -> list[str]:
-    """To tell a person that a text is not as it was written."""
+    """Returns a warning for the user if the text contains a mask."""
     advice = "to let an agent use one, grant it with `secrets` and name the variable"
     return [f"{what} has {KEY_MASK} in place of a key or secret; {advice}"] if KEY_MASK in text else []
 
 
 def masked_fields(value: Any, mask: Callable[[str], str]) -> Any:
-    """With every string in it masked."""
+    """Returns a copy of the value with every string in it masked."""
     if isinstance(value, msgspec.Struct):
         fields = {name: masked_fields(field, mask) for name, field in msgspec.structs.asdict(value).items()}
         return msgspec.structs.replace(value, **fields)
@@ -41,25 +41,25 @@ def covered(text: str, secrets: Sequence[str]) -> str:
 
 
 def covered_lines(lines: Sequence[str], secrets: Sequence[str]) -> list[str]:
-    """A secret may wrap over lines, or run off the first or the last."""
-    cores = [line.strip(_BORDERS) for line in lines]
-    before = "".join(cores)
-    # A line may break at a space, which is then not there.
-    after = covered(before, [form for secret in secrets for form in _as_wrapped(secret)])
-    if cut := _begun(after, secrets, _SHORTEST_PART):
+    """Covers secrets on a screen, where one may wrap over lines or run off the first or the last."""
+    contents = [line.strip(_BORDERS) for line in lines]
+    before = "".join(contents)
+    # A line may break at a space, which is then dropped.
+    after = covered(before, [form for secret in secrets for form in _wrapped_forms(secret)])
+    if cut := _partial_secret_length(after, secrets, _MIN_PARTIAL_CHARS):
         after = after[:-cut] + _cover(cut)
-    if cut := _begun(after[::-1], [secret[::-1] for secret in secrets], _SHORTEST_PART):
+    if cut := _partial_secret_length(after[::-1], [secret[::-1] for secret in secrets], _MIN_PARTIAL_CHARS):
         after = _cover(cut) + after[cut:]
     result, at = [], 0
-    for line, core in zip(lines, cores, strict=True):
+    for line, content in zip(lines, contents, strict=True):
         start = len(line) - len(line.lstrip(_BORDERS))
-        result.append(covered(line[:start] + after[at : at + len(core)] + line[start + len(core) :], secrets))
-        at += len(core)
+        result.append(covered(line[:start] + after[at : at + len(content)] + line[start + len(content) :], secrets))
+        at += len(content)
     return result
 
 
 def cover_file(path: str, secrets: Sequence[str], start: int = 0) -> int:
-    """In place, so that it may be written to meanwhile. Gives the size that was searched. Blocks."""
+    """Covers secrets in place, so the file may be written to meanwhile. Returns the size searched. Blocks."""
     encoded = [secret.encode() for secret in secrets]
     overlap = max(map(len, encoded), default=0)
     with open(path, "r+b", buffering=0) as file:
@@ -76,18 +76,18 @@ def cover_file(path: str, secrets: Sequence[str], start: int = 0) -> int:
 
 
 class CoveredStream:
-    """Text that comes in pieces. An end that may be the beginning of a secret waits for the next piece."""
+    """Covers secrets in streamed text. A suffix that may begin a secret is held until the next piece."""
 
     def __init__(self) -> None:
         self._sent = ""  # the last few characters
         self._held = ""
 
     def feed(self, offset: int, text: str, secrets: Sequence[str]) -> tuple[int, str]:
-        """What may be shown now, and its offset. A piece at offset 0 begins a new text."""
+        """Returns the offset and text that may be shown now. A piece at offset 0 begins a new text."""
         sent, held = (self._sent, self._held) if offset else ("", "")
         whole = covered(sent + held + text, secrets)
-        end = max(len(sent), len(whole) - _begun(whole, secrets, _SHORTEST_HELD))
-        self._sent, self._held = whole[:end][-_SHORTEST_HELD:], whole[end:]
+        end = max(len(sent), len(whole) - _partial_secret_length(whole, secrets, _MIN_HELD_CHARS))
+        self._sent, self._held = whole[:end][-_MIN_HELD_CHARS:], whole[end:]
         return offset - len(held), whole[len(sent) : end]
 
 
@@ -95,18 +95,18 @@ def _cover(length: int) -> str:
     return (KEY_MASK if length >= len(KEY_MASK) else "").ljust(length, "*")
 
 
-def _as_wrapped(secret: str) -> Iterator[str]:
+def _wrapped_forms(secret: str) -> Iterator[str]:
     yield secret
     if len(secret) <= limits.TERMINAL_CELLS:
         yield from (secret[:at] + secret[at + 1 :] for at, character in enumerate(secret) if character in _BORDERS)
 
 
-def _begun(text: str, secrets: Sequence[str], shortest: int) -> int:
-    """The length of the longest end of the text with which a secret begins, if that is at least `shortest`."""
+def _partial_secret_length(text: str, secrets: Sequence[str], min_length: int) -> int:
+    """The length of the text's longest suffix that begins a secret, if that is at least `min_length`."""
     longest = 0
     for secret in secrets:
         at = max(0, len(text) - len(secret))
-        while (at := text.find(secret[:shortest], at)) >= 0 and not secret.startswith(text[at:]):
+        while (at := text.find(secret[:min_length], at)) >= 0 and not secret.startswith(text[at:]):
             at += 1
         longest = max(longest, len(text) - at if at >= 0 else 0)
     return longest

@@ -1,4 +1,4 @@
-"""The secrets that must not be shown or stored, and replacing them in text and files."""
+"""Tracks the secrets that must not be shown or stored, and masks them in text and files."""
 
 from collections.abc import Awaitable, Callable, Iterable
 
@@ -8,9 +8,9 @@ from roost.core.secrets import spellings
 from roost.credentials.masking import cover_file
 
 # Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
-_SHORTEST_SECRET = 12
+_MIN_SECRET_CHARS = 12
 
-# Gives the secrets in an agent's .env files that it has not given before, each after its variable and file.
+# Returns the new secrets in an agent's .env files as (origin, secret). The origin names the variable and file.
 ProjectScanner = Callable[[ResolvedSpec], Awaitable[Iterable[tuple[str, str]]]]
 
 
@@ -26,7 +26,7 @@ class Redactor:
 
     def add(self, *secrets: str) -> None:
         """Masks these from now on, unless they are short enough to be placeholders."""
-        self._include(secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+        self._include(secret for secret in secrets if len(secret) >= _MIN_SECRET_CHARS)
 
     def add_in_every_form(self, *secrets: str) -> None:
         """Masks values that are known to be secret: shorter ones too, and in every encoding."""

@@ -1,4 +1,4 @@
-"""A home's file of secrets: their names in the clear and, unless the OS keyring has them, their values sealed."""
+"""Reads and writes secrets.json: names in plain text, and encrypted values unless the OS keyring has them."""
 
 import os
 
@@ -13,11 +13,15 @@ _VERSION = 1
 
 
 class SecretEntry(msgspec.Struct, frozen=True):
+    """One stored secret."""
+
     value: str
     scopes: tuple[str, ...] = ()  # the servers to which it may go as a key
 
 
-class Sealed(msgspec.Struct, frozen=True):
+class EncryptedSecrets(msgspec.Struct, frozen=True):
+    """The encrypted values, with what is needed to decrypt them besides the password."""
+
     salt: bytes
     proof: bytes  # tells a wrong password from a damaged file
     nonce: bytes
@@ -25,8 +29,10 @@ class Sealed(msgspec.Struct, frozen=True):
 
 
 class SecretsIndex(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The contents of secrets.json."""
+
     names: tuple[str, ...]
-    sealed: Sealed | None
+    sealed: EncryptedSecrets | None
     version: int = _VERSION
 
     @property
@@ -39,7 +45,7 @@ class _Versioned(msgspec.Struct):
 
 
 class VaultRequest(msgspec.Struct, frozen=True):
-    """For `roost.credentials.vault`. With no name it only reads, and with a name but no entry it removes."""
+    """A request to `roost.credentials.vault`. With no name it only reads; with a name but no entry it removes."""
 
     password: str | None
     name: str | None = None
@@ -47,6 +53,8 @@ class VaultRequest(msgspec.Struct, frozen=True):
 
 
 class VaultResponse(msgspec.Struct, frozen=True):
+    """The stored secrets after a request."""
+
     index: SecretsIndex | None
     entries: dict[str, SecretEntry]
 
@@ -55,7 +63,7 @@ def path_of(home: Home) -> str:
     return f"{home.path}/secrets.json"
 
 
-def damaged(home: Home) -> RoostError:
+def damaged_error(home: Home) -> RoostError:
     fix = "restore it from a backup, or move it away and set the secrets again"
     return RoostError("invalid_config", f"{path_of(home)} is damaged, and was left as it is; {fix}")
 
@@ -73,7 +81,7 @@ def read_index(home: Home) -> SecretsIndex | None:
     except OSError as error:
         raise file_error(error, f"read {path_of(home)}", "check its owner and permissions") from None
     except (msgspec.DecodeError, ValueError):
-        raise damaged(home) from None
+        raise damaged_error(home) from None
 
 
 def write_index(home: Home, index: SecretsIndex | None) -> None:

@@ -1,4 +1,4 @@
-"""The process that reads and changes a home's secrets. A keyring may hang and scrypt is large, so it is short-lived."""
+"""A subprocess that reads and changes stored secrets, since a keyring may hang and scrypt uses much memory."""
 
 import contextlib
 import os
@@ -11,12 +11,12 @@ import msgspec
 from roost.core.errors import RoostError
 from roost.core.secrets import PASSWORD
 from roost.credentials.secrets_file import (
-    Sealed,
+    EncryptedSecrets,
     SecretEntry,
     SecretsIndex,
     VaultRequest,
     VaultResponse,
-    damaged,
+    damaged_error,
     read_index,
     write_index,
 )
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from keyring.backend import KeyringBackend
 
 
-class _InKeyring:
+class _KeyringBackend:
     def __init__(self, home: Home, backend: "KeyringBackend") -> None:
         self._service = f"roost:{home.path}"
         self._backend = backend
@@ -48,10 +48,10 @@ class _InKeyring:
             self._backend.delete_password(self._service, name)
 
 
-class _InFile:
-    """AES-256-GCM under a key from scrypt. The names are authenticated with the values."""
+class _FileBackend:
+    """Encrypts with AES-256-GCM under a key from scrypt. The names are authenticated with the values."""
 
-    def __init__(self, home: Home, sealed: Sealed | None, password: str) -> None:
+    def __init__(self, home: Home, sealed: EncryptedSecrets | None, password: str) -> None:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
         from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
@@ -70,57 +70,60 @@ class _InFile:
         try:
             plain = self._cipher.decrypt(self._sealed.nonce, self._sealed.data, " ".join(names).encode())
         except (InvalidTag, ValueError):
-            raise damaged(self._home) from None
+            raise damaged_error(self._home) from None
         return msgspec.json.decode(plain, type=dict[str, SecretEntry])
 
-    def write(self, name: str, entries: dict[str, SecretEntry]) -> Sealed:
+    def write(self, name: str, entries: dict[str, SecretEntry]) -> EncryptedSecrets:
         nonce = os.urandom(12)
         data = self._cipher.encrypt(nonce, msgspec.json.encode(entries), " ".join(sorted(entries)).encode())
-        return Sealed(self._salt, self._proof, nonce, data)
+        return EncryptedSecrets(self._salt, self._proof, nonce, data)
 
 
 def _os_keyring() -> "KeyringBackend | None":
-    """Not one of those that keep plain text, or nothing."""
+    """Returns the OS keyring, unless it is one that stores plain text or stores nothing."""
     from keyring import core
 
     core.init_backend(core.recommended)
-    return backend if core.recommended(backend := core.get_keyring()) else None
+    backend = core.get_keyring()
+    return backend if core.recommended(backend) else None
 
 
-def _keeper(home: Home, index: SecretsIndex | None, password: str | None) -> _InKeyring | _InFile:
-    """The first secret settles where they are all kept."""
+def _choose_backend(home: Home, index: SecretsIndex | None, password: str | None) -> _KeyringBackend | _FileBackend:
+    """The first secret decides where they are all stored."""
     sealed = index.sealed if index else None
-    if not sealed and (backend := _os_keyring()):
-        return _InKeyring(home, backend)
+    if not sealed and (os_keyring := _os_keyring()):
+        return _KeyringBackend(home, os_keyring)
     if index and not sealed:
         raise OSError("none can be reached from this session")
     if not password:
         raise RoostError("locked", f"there is no OS keyring, so secrets need a password; use a terminal or {PASSWORD}")
-    return _InFile(home, sealed, password)
+    return _FileBackend(home, sealed, password)
 
 
-def carry_out(home: Home, order: VaultRequest) -> VaultResponse:
+def execute(home: Home, request: VaultRequest) -> VaultResponse:
     extras.require("secrets", "the secret store")
     index = read_index(home)
-    keeper = _keeper(home, index, order.password)
+    backend = _choose_backend(home, index, request.password)
     names = index.names if index else ()
-    entries = keeper.read(names)
-    if order.name:
-        if order.entry:
-            entries[order.name] = order.entry
+    entries = backend.read(names)
+    if request.name:
+        if request.entry:
+            entries[request.name] = request.entry
         else:
-            entries.pop(order.name, None)
-        names = tuple(sorted({*names, *entries} - (set() if order.entry else {order.name})))
-        sealed = keeper.write(order.name, entries)
-        write_index(home, index := SecretsIndex(names, sealed) if names else None)
+            entries.pop(request.name, None)
+        removed = set() if request.entry else {request.name}
+        names = tuple(sorted({*names, *entries} - removed))
+        sealed = backend.write(request.name, entries)
+        index = SecretsIndex(names, sealed) if names else None
+        write_index(home, index)
     return VaultResponse(index, entries)
 
 
 def main() -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.read(), type=VaultRequest)
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=VaultRequest)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # a keyring may print
-            outcome = carry_out(Home(sys.argv[1]), order), None
+            outcome = execute(Home(sys.argv[1]), request), None
         sys.stdout.buffer.write(msgspec.json.encode(outcome))
     except RoostError as error:
         sys.stdout.buffer.write(msgspec.json.encode((None, (error.code, error.message))))

@@ -66,7 +66,7 @@ class ModelClient:
                     reloaded_credentials = True  # the files may have been renewed since they were read
                 else:
                     key.refuse(endpoint, failure.message)
-        raise ModelError("login", self._keyring.why_none(endpoint))
+        raise ModelError("login", self._keyring.explain_missing_key(endpoint))
 
     def _check_finish_reason(self, endpoint: Endpoint, reply: ModelReply) -> None:
         """Treat a reply with no finish reason as cut short, if this model has given one for such replies before."""

@@ -76,7 +76,7 @@ class ModelCheck:
         await self._environments.offer(environ := environ or self._environments.default)
         spec = replace(self._source.config.defaults, max_tokens=_MAX_OUTPUT_TOKENS)
         model, endpoint = await asyncio.to_thread(self._resolver.endpoint_for, model, spec, environ)
-        self._keyring.forgive(endpoint)
+        self._keyring.clear_refusals(endpoint)
         resolved = ResolvedSpec(replace(spec, model=model), endpoint, {})
         if self._source.config.daily_budget_usd is not None and not await self._prices.of(endpoint):
             return [Finding("price", "problem", f"the model was not called: {unpriced(resolved).message}")]

@@ -166,10 +166,10 @@ class Agents:
     def retry_now(self, endpoint: Endpoint | None, heads: list[MessageRow]) -> None:
         """Try an agent's waiting messages at once. A person asked, so even a refused key gets another try."""
         if endpoint:
-            self._keyring.forgive(endpoint)
+            self._keyring.clear_refusals(endpoint)
         for head in heads:
             if head.blocked == "authentication" and (head_endpoint := head.resolved.endpoint):
-                self._keyring.forgive(head_endpoint)
+                self._keyring.clear_refusals(head_endpoint)
             self._scheduler.retry_now((head.agent_id, head.chat))
 
     async def remove(self, select: AgentSelector) -> list[AgentInfo]:
