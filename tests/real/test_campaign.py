@@ -43,7 +43,7 @@ BREAKS = {
         "if was_refused or spent.estimated:",
     ),
     "overcharged": (
-        "builtin/billing.py",
+        "builtin/llm/billing.py",
         "Usage(0, 0), 0.0, call_id",
         "Usage(0, 0), 0.001, call_id",
     ),

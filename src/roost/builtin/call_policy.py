@@ -1,4 +1,4 @@
-"""What is to be done about a call that has not started: run it, ask a person, or answer it on the spot."""
+"""Decides what to do with a tool call that has not started: run it, ask a person, or answer it at once."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ from roost.system.safe_open import open_inside
 from roost.worker import diffs, editing
 from roost.worker.textfile import ToolError, version_of
 
-_CUT = "Not run: your reply hit the output limit, so this call may be incomplete. Send less at once."
+_REPLY_TRUNCATED = "Not run: your reply hit the output limit, so this call may be incomplete. Send less at once."
 _MASKED = (
     f"Not run: this call held a key or secret{{}}, and with {KEY_MASK} in its place it would do something else. "
     "Use the variable that holds it, or leave it out."
@@ -47,77 +47,82 @@ _HOLDS_A_SECRET = (
 )
 
 
-class Cleared(NamedTuple):
+class AllowedCall(NamedTuple):
+    """A call that may run."""
+
     call: Call
     tool: Tool  # with its path resolved
     hint: str
 
 
-class Settled(NamedTuple):
+class ImmediateResult(NamedTuple):
+    """The result of a call that is answered without running it."""
+
     call: Call
     hint: str
     ok: bool
     output: str
 
 
-async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened:
+async def check_call(call: Call, journal: Journal) -> AllowedCall | ImmediateResult | RequestOpened:
     progress, spec = journal.progress, journal.turn.resolved.spec
     assert progress.reply and spec.dir
     try:
         if progress.reply.stop == "length":
-            raise ValueError(_CUT)
+            raise ValueError(_REPLY_TRUNCATED)
         tool = parse(call, journal.epoch)
         if call.masked and tool.effect in ("write", "run"):
             raise ValueError(_MASKED.format(f" ({call.secret_from})" if call.secret_from else ""))
-        shown = hint(tool)
+        call_hint = hint(tool)
         if isinstance(tool, FileTool):
             tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(_resolve, tool.path, journal))
     except ValueError as error:
-        return Settled(call, f"{one_line(call.name, 64)}(…)", False, str(error))
+        return ImmediateResult(call, f"{one_line(call.name, 64)}(…)", False, str(error))
 
     asked = progress.asked.get(call.id)
     decision = progress.decided.get(asked.request) if asked else None
     if decision and decision.outcome == "denied":
         remark = f" They said: {decision.answer}" if decision.answer else ""
-        return Settled(call, shown, False, f"The user denied this call.{remark}")
+        return ImmediateResult(call, call_hint, False, f"The user denied this call.{remark}")
     if isinstance(tool, AskUser):
         if decision:
-            return Settled(call, shown, True, decision.answer or "")
+            return ImmediateResult(call, call_hint, True, decision.answer or "")
         return RequestOpened(new_id("r"), "question", tool.question, call.id, tool.name)
 
     home = journal.turn.resolved.environ.get("HOME", "~")
     allow = (approval.expand_home(pattern, home) for pattern in (*spec.allow, *progress.always_allowed))
     verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=await journal.places())
     if verdict == "refuse":
-        return Settled(call, shown, False, "This agent is read-only.")
+        return ImmediateResult(call, call_hint, False, "This agent is read-only.")
     if isinstance(tool, WriteFile) and await _holds_a_secret(tool.path, journal):
-        return Settled(call, shown, False, _HOLDS_A_SECRET.format(tool.path))
+        return ImmediateResult(call, call_hint, False, _HOLDS_A_SECRET.format(tool.path))
     pattern = approval.exact_pattern(tool)
     # An approval is for the place that the person was shown. A symlink may have been changed since.
     approved = asked if decision and asked and asked.pattern == pattern else None
     if isinstance(tool, WriteFile | EditFile) and (asked or verdict == "ask"):
-        return await _vet_change(Cleared(call, tool, shown), approved, journal)
+        return await _check_change(AllowedCall(call, tool, call_hint), approved, journal)
     if verdict == "allow" or approved:
-        return Cleared(call, tool, shown)
+        return AllowedCall(call, tool, call_hint)
     return RequestOpened(new_id("r"), "approval", _describe(tool), call.id, call.name, pattern)
 
 
-async def _vet_change(
-    cleared: Cleared, approved: RequestOpened | None, journal: Journal
-) -> Cleared | Settled | RequestOpened:
-    """An approval is for the diff that was shown. Only an agent that is not isolated asks, so the file is here."""
-    call, tool, shown = cleared
+async def _check_change(
+    allowed: AllowedCall, approved: RequestOpened | None, journal: Journal
+) -> AllowedCall | ImmediateResult | RequestOpened:
+    """An approval covers only the diff shown. Only an agent that is not isolated asks, so the file is local."""
+    call, tool, call_hint = allowed
     assert isinstance(tool, WriteFile | EditFile)
     version = await asyncio.to_thread(version_of, tool.path)
     if approved and approved.version == version:
-        return cleared
+        return allowed
     try:
-        if not approved:  # nobody need be asked about what will be refused
+        if not approved:  # do not ask about a change that the worker will refuse
             await asyncio.to_thread(editing.check_unchanged, tool, journal.conversation.seen.basis(), version)
     except (ToolError, OSError) as error:
-        return Settled(call, shown, False, str(error))
+        return ImmediateResult(call, call_hint, False, str(error))
     await journal.turn.environment()  # a locked secret could not be masked
-    diff, redactor = await asyncio.to_thread(_diff, tool), journal.services.redactor
+    diff = await asyncio.to_thread(_diff, tool)
+    redactor = journal.services.redactor
     await redactor.learn_project(journal.turn.resolved)  # last, so that it knows of whatever the diff has read
     text = await asyncio.to_thread(lambda: diffs.bounded(redactor.mask(diff)))
     if approved and approved.version is not None:
@@ -136,18 +141,20 @@ async def _holds_a_secret(path: str, journal: Journal) -> bool:
 
 
 def _text_on_host(path: str, resolved: ResolvedSpec) -> str:
-    """Empty if there is none. A volume's files are not here, and are only copies of the user's."""
+    """Returns the file's text, or an empty string. A volume's files are not local, and are only copies."""
     if not resolved.spec.runtime_traits.shares_disk:
         return ""
-    for root, on_host in places_on_host(resolved, path) if resolved.spec.isolated else [(os.path.dirname(path), path)]:
+    locations = places_on_host(resolved, path) if resolved.spec.isolated else [(os.path.dirname(path), path)]
+    for root, on_host in locations:
         with contextlib.suppress(OSError, ValueError), open_inside(root, on_host) as file:
-            mark, encoding = sniff(data := file.read(limits.STORED_OUTPUT_BYTES)) or (b"", "utf-8")
+            data = file.read(limits.STORED_OUTPUT_BYTES)
+            mark, encoding = sniff(data) or (b"", "utf-8")
             return data[len(mark) :].decode(encoding, "replace")
     return ""
 
 
 def _diff(tool: WriteFile | EditFile) -> str:
-    """A call that would fail is put to the person too, since its error may quote a file that the model may not read."""
+    """A call that would fail needs approval too, since its error may quote a file that the model may not read."""
     title = f"{tool.name} {tool.path}"
     try:
         before = diffs.text_at(tool.path)
@@ -156,13 +163,16 @@ def _diff(tool: WriteFile | EditFile) -> str:
         why = f"{error.strerror}." if isinstance(error, OSError) else str(error).partition(". ")[0].rstrip(".") + "."
         if isinstance(tool, WriteFile):
             return diffs.as_given(title, why, [("", tool.content)])
-        return diffs.as_given(title + " (every match)" * tool.replace_all, why, [(tool.old_text, tool.new_text)])
+        if tool.replace_all:
+            title += " (every match)"
+        return diffs.as_given(title, why, [(tool.old_text, tool.new_text)])
     return diffs.file_diff(title, before, after.text)
 
 
 def parse(call: Call, epoch: EpochStarted) -> Tool:
-    """Raises ValueError, with what to tell the model."""
-    if call.name not in (offered := {tool.name: tool for tool in epoch.tools}):
+    """Raises ValueError with a message for the model."""
+    offered = {tool.name: tool for tool in epoch.tools}
+    if call.name not in offered:
         advice = suggest(call.name, offered, f"you have {', '.join(offered) or 'none'}.")
         raise ValueError(f"There is no tool {call.name[:64]!r}; {advice}")
     try:
@@ -173,7 +183,7 @@ def parse(call: Call, epoch: EpochStarted) -> Tool:
 
 def _resolve(path: str, journal: Journal) -> str:
     resolved = journal.turn.resolved
-    if resolved.spec.isolated:  # its symlinks mean something else out here, and are not ours to follow
+    if resolved.spec.isolated:  # its symlinks mean something else on the host, so they must not be followed
         return os.path.join(resolved.spec.dir or "", with_home(path, journal.files.home))
     path = with_home(path, resolved.environ.get("HOME", "~"))
     real = os.path.realpath(os.path.join(resolved.spec.dir or "", path))
@@ -182,7 +192,7 @@ def _resolve(path: str, journal: Journal) -> str:
 
 
 def _describe(tool: Tool) -> str:
-    """All that a person needs in order to decide: the exact command, or the real path."""
+    """Returns what a person needs in order to decide: the exact command, or the real path."""
     match tool:
         case Exec(command):
             return command

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from roost.builtin.call_policy import Cleared, Settled, vet
+from roost.builtin.call_policy import AllowedCall, ImmediateResult, check_call
 from roost.builtin.conversation import INTERRUPTED
 from roost.builtin.journal import Journal
 from roost.core import limits
@@ -25,6 +25,8 @@ _HARMLESS = ("read", "fetch")  # these may run side by side, and again after a c
 
 
 class ToolCallRunner:
+    """Runs the pending tool calls of a turn, and records their results."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._turn = journal.turn
@@ -33,30 +35,32 @@ class ToolCallRunner:
         self._redactor = journal.services.redactor
 
     async def run_next(self) -> RequestOpened | None:
-        """Deal with the next pending call, or the next run of reads. Gives the request if it needs a person."""
+        """Handles the next pending call, or the next batch of reads. Returns the request if it needs a person."""
         pending = list(self._progress.pending.values())
         if begun := [call for call in pending if call.id in self._progress.started]:
             await self._collect_all(begun)
             return None
-        match first := await vet(pending[0], self._journal):
+        first = await check_call(pending[0], self._journal)
+        match first:
             case RequestOpened():
                 return first
-            case Settled():
+            case ImmediateResult():
                 await self._journal.record(self._result(*first))
-            case Cleared(call, tool, hint) if isinstance(tool, StoreTool):
-                self._journal.follow(await self._turn.act(tool, partial(self._result, call, hint)))
-            case Cleared():
+            case AllowedCall(call, tool, hint) if isinstance(tool, StoreTool):
+                self._journal.apply(await self._turn.act(tool, partial(self._result, call, hint)))
+            case AllowedCall():
                 batch = [first]
-                for call in pending[1:_PARALLEL_READS] if first.tool.effect in _HARMLESS else ():
-                    vetted = await vet(call, self._journal)
-                    if not (isinstance(vetted, Cleared) and vetted.tool.effect in _HARMLESS):
+                candidates = pending[1:_PARALLEL_READS] if first.tool.effect in _HARMLESS else []
+                for call in candidates:
+                    checked = await check_call(call, self._journal)
+                    if not (isinstance(checked, AllowedCall) and checked.tool.effect in _HARMLESS):
                         break
-                    batch.append(vetted)
+                    batch.append(checked)
                 await self._start(batch)
         return None
 
-    async def _start(self, batch: list[Cleared]) -> None:
-        needs_worker = any(cleared.tool.effect != "fetch" for cleared in batch)
+    async def _start(self, batch: list[AllowedCall]) -> None:
+        needs_worker = any(allowed.tool.effect != "fetch" for allowed in batch)
         if needs_worker:
             await self._turn.environment()  # a missing secret must hold the call up before it counts as started
         incarnation = (await self._turn.worker()).incarnation if needs_worker else ""
@@ -95,7 +99,8 @@ class ToolCallRunner:
         await self._turn.environment()  # a locked secret could not be masked
         await self._redactor.learn_project(self._turn.resolved)
         await self._mask_stored(call)  # the job may have finished before its worker died
-        cause = f"\nThe worker that ran it ended: {mishap}" if (mishap := self._turn.mishap()) else ""
+        mishap = self._turn.mishap()
+        cause = f"\nThe worker that ran it ended: {mishap}" if mishap else ""
         await self._journal.record(self._result(call, started.hint, False, INTERRUPTED + cause))
 
     async def _job(self, started: ToolStarted) -> Job:

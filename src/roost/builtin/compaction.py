@@ -13,9 +13,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from roost.builtin.epoch import document_room, sizing, stated_room
+from roost.builtin.epoch import known_context_size, size_settings
 from roost.builtin.journal import Journal
-from roost.builtin.lines import WEIGHT_PER_TOKEN, Line
+from roost.builtin.llm.lines import WEIGHT_PER_TOKEN, Line, max_document_chars
 from roost.builtin.memory.consolidation import ConsolidationRequest
 from roost.builtin.memory.transcript import digest_of
 from roost.core.errors import RoostError
@@ -25,31 +25,35 @@ from roost.providers.adjustments import names_the_limit
 from roost.providers.failure import ModelError, Truncated
 from roost.providers.wire import UserEntry
 
-_ASSUMED_ROOM = 128_000  # tokens
-_SMALLEST_LISTED_ROOM = 4096  # under this size, a chat need not know its model's
+_DEFAULT_CONTEXT_SIZE = 128_000  # tokens
+_LOOKUP_THRESHOLD = 4096  # tokens; a smaller chat need not look up its model's context size
 # Shares of the room that the system prompt and the tools leave.
-_CROWDED, _FULL, _KEPT = 0.7, 0.9, 0.45
-_LEAST_FREE_TOKENS = 250
-_SHORTEST_CLIP = 200
+_NEARLY_FULL = 0.7
+_FULL = 0.9
+_KEPT = 0.45  # the most that a cut keeps
+_MIN_FREE_TOKENS = 250
+_MIN_CLIP_CHARS = 200
 
 
 class Compactor:
+    """Decides when a turn consolidates, drops or shortens old lines of its chat."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._chat = journal.conversation
         self._memory = journal.services.memory
         self._resolved = journal.turn.resolved
-        self._learned: int | None = None  # from a refusal, and not yet in the log
+        self._learned_size: int | None = None  # from a refusal, and not yet in the log
 
     async def begin_turn(self) -> None:
-        await self._journal.renew_epoch(None if self._journal.progress.pending else self._adoption())
+        await self._journal.renew_epoch(None if self._journal.progress.pending else self._pending_compaction())
 
     async def before_step(self) -> None:
-        if self._fills(_CROWDED):
-            await self._catch_up()
-        if self._stated_room() and self._fills(_FULL):  # some servers cut a long request without a word
+        if self._fills(_NEARLY_FULL):
+            await self._drop_consolidated()
+        if self._known_context_size() and self._fills(_FULL):  # some servers silently cut long requests
             await self._make_it_fit()
-        elif self._fills(_CROWDED):
+        elif self._fills(_NEARLY_FULL):
             self._consolidate(self._cut_by_size())
 
     async def after_turn(self) -> None:
@@ -58,29 +62,29 @@ class Compactor:
             self._consolidate(self._due())
 
     async def after_overflow(self, failure: ModelError) -> bool:
-        """Whether there is a smaller request to try."""
-        size, output = (
-            failure.context_size,
-            self._resolved.spec.max_tokens or 0,
-        )  # some servers count the reply's room too
+        """Shrinks the chat after a request was too long. Returns whether there is a smaller one to try."""
+        size = failure.context_size
+        output = self._resolved.spec.max_tokens or 0  # some servers count the reply's room too
         if size and output and size - output <= self._chat.fixed_weight // WEIGHT_PER_TOKEN:
             raise RoostError("invalid_input", f"max_tokens ({output}) leaves no room in the model's context; lower it")
         if size and not output and names_the_limit(failure.refusal):
             output = min((await self._journal.prompt()).max_tokens or 0, size // 2)
-        return await self._shrink_to(size and size - output)
+        return await self._shrink_to(size - output if size else None)
 
     async def _shrink_to(self, context_size: int | None) -> bool:
         refused = self._chat.fixed_weight + self._chat.weight
-        self._learned = min(filter(None, (context_size, self._stated_room(), int(self._chat.tokens * _FULL))))
+        self._learned_size = min(
+            filter(None, (context_size, self._known_context_size(), int(self._chat.tokens * _FULL)))
+        )
         await self._make_it_fit()
         if self._chat.fixed_weight + self._chat.weight < refused:
             return True
-        if self._chat.compacted.room:  # size was not the trouble, or not the chat's, so the lesson was false
+        if self._chat.compacted.room:  # the chat's size was not the cause, so the learned size was wrong
             await self._journal.renew_epoch(replace(self._compacted(), room=None))
         return False
 
     async def drop_images(self, why: str) -> bool:
-        """Whether there were any to go on without."""
+        """Returns whether there were any images to drop."""
         if not any(line.has_images for line in self._chat.lines):
             return False
         await self._journal.renew_epoch(self._compacted(drop_images=True))
@@ -88,7 +92,7 @@ class Compactor:
         return True
 
     async def drop_reasoning(self, why: str) -> bool:
-        """Whether there was any to go on without. A new epoch leaves it out."""
+        """Returns whether there was any reasoning to drop. A new epoch leaves it out."""
         if not (await self._journal.prompt()).has_reasoning:
             return False
         await self._journal.renew_epoch(self._compacted())
@@ -96,93 +100,97 @@ class Compactor:
         return True
 
     async def after_truncation(self, failure: Truncated) -> bool:
-        """As `after_overflow`. Nobody has been told of this one, and its reply has been streamed."""
+        """Like `after_overflow`, but the server cut the request silently, and its reply has been streamed."""
         advice = "then tell Roost its size with `roost set NAME --context-window`"
         await self._journal.record(ModelRetried(failure.message, 0), MessageWarned((f"{failure.message}; {advice}",)))
         return await self._shrink_to(failure.context_size)
 
-    async def start_afresh(self) -> MessageEnded:
+    async def start_new_chat(self) -> MessageEnded:
         now = self._chat.turn_began
-        await self._consolidate_and_wait(now, insist=True)
+        await self._consolidate_and_wait(now, force=True)
         reply = "Started afresh."
         if self._chat.consolidated.through < now:
-            if forgotten := self._unremembered(now):
-                await self._memory.set_aside(self._order(now), digest_of(forgotten))
+            if dropped := self._unconsolidated(now):
+                await self._memory.save_excerpt(self._request(now), digest_of(dropped))
             reply += " Memory could not be updated yet: HISTORY.md has an excerpt, and Roost will try again."
         await self._journal.record(ChatCompacted(after=now, since=now, began=now))
         return MessageEnded("ok", reply)
 
     def _due(self) -> int | None:
-        """How far the chat should be consolidated, if it should."""
-        if self._fills(_CROWDED):
+        """The event through which the chat should be consolidated, if it should."""
+        if self._fills(_NEARLY_FULL):
             return self._cut_by_size()
         spec, through = self._resolved.spec, self._chat.consolidated.through
-        said = [
+        messages = [
             line for line in self._chat.lines if line.role in ("opening", "steering", "reply") and line.seq > through
         ]
-        if len(said) > spec.memory_window:
-            newer = said[-max(1, spec.memory_window // 2) :]
+        if len(messages) > spec.memory_window:
+            newer = messages[-max(1, spec.memory_window // 2) :]
             return next((line.seq for line in newer if line.role == "opening"), newer[-1].turn) - 1
         return self._chat.compacted.after if self._chat.compacted.after > through else None
 
     def _cut_by_size(self) -> int:
         """The last event to leave out. Whole turns go first; the steps of the last only if that is not enough."""
-        lines, allowed = self._chat.lines, min(self._chat.weight // 2, self._free() * _KEPT * WEIGHT_PER_TOKEN)
+        lines = self._chat.lines
+        allowed = min(self._chat.weight // 2, self._free_tokens() * _KEPT * WEIGHT_PER_TOKEN)
         from_here, weight = {}, 0
         for index in reversed(range(len(lines))):
-            from_here[index] = weight = weight + lines[index].weight
+            weight += lines[index].weight
+            from_here[index] = weight
         cuts = [i for i in self._chat.cuts() if lines[i].role == "opening" or lines[i].turn == lines[-1].turn]
         chosen = next((index for index in cuts if from_here[index] <= allowed), cuts[-1] if cuts else None)
         return lines[chosen].seq - 1 if chosen else self._chat.compacted.after
 
     async def _make_it_fit(self) -> None:
-        await self._consolidate_and_wait(cut := self._cut_by_size(), insist=False)
-        if forgotten := self._unremembered(cut):
-            await self._memory.set_aside(self._order(cut), digest_of(forgotten))
-        if (compacted := self._dropping(max(cut, self._remembered_cut()))) != self._unchanged():
+        cut = self._cut_by_size()
+        await self._consolidate_and_wait(cut, force=False)
+        if dropped := self._unconsolidated(cut):
+            await self._memory.save_excerpt(self._request(cut), digest_of(dropped))
+        compacted = self._dropping(max(cut, self._consolidated_cut()))
+        if compacted != self._unchanged():
             await self._journal.renew_epoch(compacted)
         if self._fills(_FULL):
             await self._clip()
 
     async def _clip(self) -> None:
-        """One message, or one step, is too much by itself."""
+        """Shortens the longest texts, for when one message or step is too large by itself."""
         lines, outputs = self._chat.lines, self._journal.files.outputs
         sizes = [len(text) for line in lines for text in line.texts]
-        allowed = self._free() * _CROWDED * WEIGHT_PER_TOKEN * sum(sizes) / max(1, self._chat.weight)
-        allowed = min(allowed, sum(sizes) * _CROWDED)
-        most = max(sizes, default=0)
-        while most > _SHORTEST_CLIP and sum(min(size, most) for size in sizes) > allowed:
-            most = max(_SHORTEST_CLIP, int(most * 0.8))
-        if not any(size > most + _SHORTEST_CLIP for size in sizes):
+        allowed = self._free_tokens() * _NEARLY_FULL * WEIGHT_PER_TOKEN * sum(sizes) / max(1, self._chat.weight)
+        allowed = min(allowed, sum(sizes) * _NEARLY_FULL)
+        max_chars = max(sizes, default=0)
+        while max_chars > _MIN_CLIP_CHARS and sum(min(size, max_chars) for size in sizes) > allowed:
+            max_chars = max(_MIN_CLIP_CHARS, int(max_chars * 0.8))
+        if not any(size > max_chars + _MIN_CLIP_CHARS for size in sizes):
             await self.drop_images("the context is too small for them")
             return
-        too_long = [line for line in lines if isinstance(line.entry, UserEntry) and len(line.entry.text) > most]
+        too_long = [line for line in lines if isinstance(line.entry, UserEntry) and len(line.entry.text) > max_chars]
         await asyncio.to_thread(_save_originals, too_long, outputs)
-        await self._journal.renew_epoch(self._compacted(clip=most, originals=outputs))
+        await self._journal.renew_epoch(self._compacted(clip=max_chars, originals=outputs))
         if any(line.turn == self._chat.turn_began for line in too_long):
             warning = "the message does not fit the model's context; it saw both ends, and where to read the rest"
             await self._journal.record(MessageWarned((warning,)))
 
     def _consolidate(self, through: int | None) -> None:
         if through and through > self._chat.consolidated.through:
-            self._memory.begin(self._order(through))
+            self._memory.begin(self._request(through))
 
-    async def _consolidate_and_wait(self, through: int, *, insist: bool) -> None:
+    async def _consolidate_and_wait(self, through: int, *, force: bool) -> None:
         self._journal.turn.activity = "consolidating its memory"
-        await self._memory.see_through(self._order(through), insist=insist)
+        await self._memory.run_and_wait(self._request(through), force=force)
         self._chat.consolidated = await self._journal.turn.chat.consolidated() or self._chat.consolidated
 
-    async def _catch_up(self) -> None:
+    async def _drop_consolidated(self) -> None:
         self._chat.consolidated = await self._journal.turn.chat.consolidated() or self._chat.consolidated
-        if compacted := self._adoption():
+        if compacted := self._pending_compaction():
             await self._journal.renew_epoch(compacted)
 
-    def _adoption(self) -> ChatCompacted | None:
-        """What follows from consolidations that have finished since the chat was last compacted."""
-        compacted = self._dropping(self._remembered_cut())
+    def _pending_compaction(self) -> ChatCompacted | None:
+        """The compaction, if any, that follows from consolidations finished since the last one."""
+        compacted = self._dropping(self._consolidated_cut())
         return compacted if compacted != self._unchanged() else None
 
-    def _remembered_cut(self) -> int:
+    def _consolidated_cut(self) -> int:
         cuts = (self._chat.lines[index].seq - 1 for index in self._chat.cuts())
         through = self._chat.consolidated.through
         return max((cut for cut in cuts if cut <= through), default=0) if through > self._chat.compacted.after else 0
@@ -194,10 +202,12 @@ class Compactor:
         summary = consolidated.summary if consolidated.through > old.began else ""
         digest = ""
         if consolidated.through < after:
-            digest = "\n".join(filter(None, (old.digest, digest_of(self._unremembered(after)))))
-        return self._compacted(after=after, since=since, summary=summary, digest=clipped(digest, document_room(None)))
+            digest = "\n".join(filter(None, (old.digest, digest_of(self._unconsolidated(after)))))
+        return self._compacted(
+            after=after, since=since, summary=summary, digest=clipped(digest, max_document_chars(None))
+        )
 
-    def _unremembered(self, through: int) -> list[Line]:
+    def _unconsolidated(self, through: int) -> list[Line]:
         after = max(self._chat.consolidated.through, self._chat.compacted.after)
         return [line for line in self._chat.lines if after < line.seq <= through]
 
@@ -205,29 +215,34 @@ class Compactor:
         return replace(self._chat.compacted, clip=None, originals="", drop_images=False)
 
     def _compacted(self, **changes: Any) -> ChatCompacted:
-        lesson = {"room": self._learned, "learned_for": sizing(self._resolved.spec)} if self._learned else {}
-        return replace(self._unchanged(), **lesson, **changes)
+        learned = (
+            {"room": self._learned_size, "learned_for": size_settings(self._resolved.spec)}
+            if self._learned_size
+            else {}
+        )
+        return replace(self._unchanged(), **learned, **changes)
 
-    def _order(self, through: int) -> ConsolidationRequest:
+    def _request(self, through: int) -> ConsolidationRequest:
         journal = self._journal
         return ConsolidationRequest(
-            journal.turn.chat, self._resolved, journal.files, through, self._chat.compacted.began, self._room()
+            journal.turn.chat, self._resolved, journal.files, through, self._chat.compacted.began, self._context_size()
         )
 
     def _fills(self, share: float) -> bool:
-        return self._chat.tokens - self._chat.fixed_weight // WEIGHT_PER_TOKEN > share * self._free()
+        return self._chat.tokens - self._chat.fixed_weight // WEIGHT_PER_TOKEN > share * self._free_tokens()
 
-    def _free(self) -> int:
-        return max(_LEAST_FREE_TOKENS, self._room() - self._chat.fixed_weight // WEIGHT_PER_TOKEN)
+    def _free_tokens(self) -> int:
+        return max(_MIN_FREE_TOKENS, self._context_size() - self._chat.fixed_weight // WEIGHT_PER_TOKEN)
 
-    def _room(self) -> int:
-        if stated := self._stated_room():
+    def _context_size(self) -> int:
+        if stated := self._known_context_size():
             return stated
-        is_large = self._chat.tokens > _SMALLEST_LISTED_ROOM
-        return (is_large and self._journal.services.models.context_window(self._journal.endpoint)) or _ASSUMED_ROOM
+        if self._chat.tokens <= _LOOKUP_THRESHOLD:
+            return _DEFAULT_CONTEXT_SIZE
+        return self._journal.services.models.context_window(self._journal.endpoint) or _DEFAULT_CONTEXT_SIZE
 
-    def _stated_room(self) -> int | None:
-        return self._learned or stated_room(self._resolved, self._chat.compacted)
+    def _known_context_size(self) -> int | None:
+        return self._learned_size or known_context_size(self._resolved, self._chat.compacted)
 
 
 def _save_originals(lines: Sequence[Line], directory: str) -> None:

@@ -1,10 +1,10 @@
-"""A chat, rebuilt from its events. The loop keeps no other state, which is why recovery needs no code of its own."""
+"""Rebuilds a chat from its events. The loop keeps no other state, so recovery needs no code of its own."""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from roost.builtin.lines import WEIGHT_PER_TOKEN, Line, Role, weight_of, weight_of_tools
+from roost.builtin.llm.lines import WEIGHT_PER_TOKEN, Line, Role, weight_of, weight_of_tools
 from roost.builtin.progress import Progress
 from roost.builtin.seen import SeenFiles
 from roost.core import events as e
@@ -21,12 +21,14 @@ INTERRUPTED = "This call was interrupted and may have taken effect, in whole or 
 _PROSE_PER_TOKEN = 2.5  # bytes, at the least
 _PREAMBLE_TOKENS = 600  # that a server adds to explain tools
 _NEVER_RAN = "This call did not run, because the turn ended first."
-_SAID_NOTHING = "[My reply was empty.]"
+_EMPTY_REPLY = "[My reply was empty.]"
 _NUDGE = "[Your reply was empty. Go on with the task, or say what you did and what is left.]"
 _STEPS_LEFT_OUT = "[Your first steps on this are left out to save room; the system prompt has a summary.]\n\n"
 
 
 class Conversation:
+    """A chat as the model sees it: its lines, its epoch and its estimated size."""
+
     def __init__(self) -> None:
         self.lines: list[Line] = []  # within an epoch it only grows
         self.weight = 0  # of the lines
@@ -49,10 +51,11 @@ class Conversation:
         return (self.fixed_weight + self.weight) // WEIGHT_PER_TOKEN + self._unweighed_tokens
 
     @property
-    def most_tokens(self) -> int:
+    def max_input_tokens(self) -> int:
         """A bound on the next request: of what the server has not counted yet, every byte may be a token."""
         if self._counted:
-            return self._counted[0] + self.weight - self._counted[1]
+            tokens, weight_then = self._counted
+            return tokens + self.weight - weight_then
         return int(self.fixed_weight / _PROSE_PER_TOKEN) + _PREAMBLE_TOKENS + self.weight
 
     def apply(self, logged: Logged) -> None:
@@ -70,12 +73,12 @@ class Conversation:
                 self.turn = Progress(command=command)
             case e.MessageStarted(text, stamp, attachments):
                 self.turn = Progress()
-                self._hear("opening", text, stamp, attachments)
+                self._add_user_message("opening", text, stamp, attachments)
             case e.FollowUpStarted(text, stamp, steps):
                 self.turn = Progress(steps=steps)
-                self._hear("opening", text, stamp, ())
+                self._add_user_message("opening", text, stamp, ())
             case e.MessageJoined(_, text, stamp, attachments):
-                self._hear("steering", text, stamp, attachments)
+                self._add_user_message("steering", text, stamp, attachments)
             case e.WorkTakenIn(note=note) if note and self.lines and self.lines[-1].role == "opening":
                 opening = self.lines.pop()  # no request has held it yet
                 self.weight -= opening.weight
@@ -106,11 +109,12 @@ class Conversation:
         return self.lines[index - 1].role != "opening"
 
     def _add(self, role: Role, entry: Entry, images: Sequence[Sequence[e.Attachment]] = ()) -> None:
-        self.lines.append(line := Line(role, entry, self._seq, self.turn_began, images))
+        line = Line(role, entry, self._seq, self.turn_began, images)
+        self.lines.append(line)
         self.weight += line.weight
 
-    def _hear(self, role: Role, text: str, stamp: str, attachments: Sequence[e.Attachment]) -> None:
-        said = UserEntry(with_attachments(text, attachments) + (stamp and f"\n\n{stamp}"))
+    def _add_user_message(self, role: Role, text: str, stamp: str, attachments: Sequence[e.Attachment]) -> None:
+        said = UserEntry(with_attachments(text, attachments) + (f"\n\n{stamp}" if stamp else ""))
         self._add(role, said, [[attachment for attachment in attachments if attachment.media_type]])
 
     def _replied(self, reply: e.ModelReplied) -> None:
@@ -121,7 +125,7 @@ class Conversation:
         elif self.turn.told_last:
             self._add("reply", AssistantEntry("[I have said it all with the message tool.]"))
         elif self.turn.needs_a_nudge:
-            self._end_on_a_reply(_SAID_NOTHING)
+            self._end_on_a_reply(_EMPTY_REPLY)
             self._add("filler", UserEntry(_NUDGE))
         if reply.usage:
             counted = reply.usage.input_tokens + reply.usage.output_tokens
@@ -129,7 +133,7 @@ class Conversation:
             self._counted = counted, self.weight
 
     def _add_results(self) -> None:
-        """One for every call of the last reply, finished or not: servers refuse a call with no result."""
+        """Adds a result for every call of the last reply, finished or not: servers refuse a call without one."""
         assert self.turn.reply
         results = [(call, self.turn.finished.get(call.id)) for call in self.turn.reply.calls]
         answers = [_answer(call, result, started=call.id in self.turn.started) for call, result in results]
@@ -140,19 +144,20 @@ class Conversation:
             self._add_results()
         self._end_on_a_reply("[This turn was cancelled or cut short before I replied.]")
 
-    def _end_on_a_reply(self, stand_in: str) -> None:
+    def _end_on_a_reply(self, filler: str) -> None:
         """Tells the model what happened, and keeps the roles alternating, which some chat templates demand."""
         if self.lines and not isinstance(self.lines[-1].entry, AssistantEntry):
-            self._add("filler", AssistantEntry(stand_in))
+            self._add("filler", AssistantEntry(filler))
 
     def _compact(self, compacted: e.ChatCompacted) -> None:
-        """A new epoch follows."""
+        """Drops and shortens lines. A new epoch always follows."""
         lines = [line for line in self.lines if line.seq > compacted.after]
         # What the user asked for stays, word for word, for as long as any of its turn does.
         asked = [line for line in self.lines if line.seq <= compacted.after and line.turn == compacted.since]
-        if asked := [line for line in asked if line.role in ("opening", "steering")]:
+        asked = [line for line in asked if line.role in ("opening", "steering")]
+        if asked:
             text = "\n\n".join(line.texts[0].removeprefix(_STEPS_LEFT_OUT) for line in asked)
-            images = [[image for line in asked for some in line.images for image in some]]
+            images = [[image for line in asked for group in line.images for image in group]]
             lines.insert(0, replace(asked[0], entry=UserEntry(_STEPS_LEFT_OUT + text), images=images))
         if compacted.drop_images:
             lines = [line.without_images() for line in lines]
@@ -165,7 +170,8 @@ class Conversation:
         """Signed reasoning is bound to the old prefix, and the provider's ids may not suit the next provider."""
         ids: list[str] = []
         for index in range(self._epoch_begins, len(self.lines)):
-            match (line := self.lines[index]).entry:
+            line = self.lines[index]
+            match line.entry:
                 case AssistantEntry(text, calls):
                     ids = [wire_id_for(call.id) for call in calls]
                     self.lines[index] = replace(line, entry=AssistantEntry(text, _with_own_ids(calls)))

@@ -1,10 +1,13 @@
-"""The system prompt and tool list. Nothing in them may vary from turn to turn, or prompt caches would miss."""
+"""Builds the system prompt and tool list. An epoch is a run of requests that share them.
 
-from roost.builtin.extensions import Survey
+Nothing in them may vary from turn to turn, or prompt caches would miss.
+"""
+
+from roost.builtin.extensions import DiscoveredTools
 from roost.builtin.fitting import fit_document, fit_instructions, fit_skills
-from roost.builtin.lines import WEIGHT_PER_TOKEN, weight_of, weight_of_tools
+from roost.builtin.llm.lines import WEIGHT_PER_TOKEN, max_document_chars, weight_of, weight_of_tools
+from roost.builtin.llm.models import destination
 from roost.builtin.prompt_inputs import PromptInputs
-from roost.core import limits
 from roost.core.events import ChatCompacted, EpochStarted
 from roost.core.models import Endpoint
 from roost.core.resolved_spec import ResolvedSpec
@@ -27,71 +30,62 @@ _APPROVALS = {
     "auto": "Your calls need no approval.",
     "readonly": "You are read-only.",
 }
-_SHARE_OF_CONTEXT = 0.1  # for each document
-_LEAST_DOCUMENT_CHARS = 150
 
 
 def epoch_for(
-    resolved: ResolvedSpec, files: AgentFiles, briefing: PromptInputs, survey: Survey, compacted: ChatCompacted
+    resolved: ResolvedSpec,
+    files: AgentFiles,
+    inputs: PromptInputs,
+    discovered: DiscoveredTools,
+    compacted: ChatCompacted,
 ) -> tuple[EpochStarted, list[str]]:
-    """Also gives a warning for each file that had to be cut."""
+    """Returns the epoch, and a warning for each file that had to be cut."""
     spec, endpoint = resolved.spec, resolved.endpoint
     assert endpoint
     names = [name for name in TOOLS if spec.tools is None or name in spec.tools]
     if spec.approval == "readonly":
         names = [name for name in names if TOOLS[name].effect not in ("write", "run")]
-    tools = (*map(schema_of, names), *survey.tools)
-    opening = f"{briefing.instructions or _INSTRUCTIONS}\n\nYour workspace is {spec.dir}"
-    room = stated_room(resolved, compacted)
-    most = document_room(room and room - (weight_of(opening) + weight_of_tools(tools)) // WEIGHT_PER_TOKEN)
+    tools = (*map(schema_of, names), *discovered.tools)
+    opening = f"{inputs.instructions or _INSTRUCTIONS}\n\nYour workspace is {spec.dir}"
+    context_size = known_context_size(resolved, compacted)
+    fixed_tokens = (weight_of(opening) + weight_of_tools(tools)) // WEIGHT_PER_TOKEN
+    max_chars = max_document_chars(context_size - fixed_tokens if context_size else None)
 
-    project, project_cuts = fit_instructions(briefing.project, most)
-    skills, skill_cuts = fit_skills(briefing.skills, most)
-    memory, memory_cuts = fit_document(files.memory, briefing.memory, most)
+    project, project_cuts = fit_instructions(inputs.project, max_chars)
+    skills, skill_cuts = fit_skills(inputs.skills, max_chars)
+    memory, memory_cuts = fit_document(files.memory, inputs.memory, max_chars)
+    earlier = "\n\n".join(filter(None, (compacted.summary, compacted.digest)))
     sections = {
-        "Capabilities": _capabilities(spec, [tool.name for tool in tools], survey),
+        "Capabilities": _capabilities(spec, [tool.name for tool in tools], discovered),
         "The project's instructions": project,
         "Skills": skills and f"When one of these fits the task, read its file first.\n\n{skills}",
         "Memory": _memory(spec, files, memory),
-        "Earlier in this chat": most
-        and clipped("\n\n".join(filter(None, (compacted.summary, compacted.digest))), most),
+        "Earlier in this chat": clipped(earlier, max_chars) if max_chars else "",
     }
     prompt = "\n\n".join([opening, *(f"# {title}\n\n{text}" for title, text in sections.items() if text)])
     return EpochStarted(*destination(endpoint), prompt, tools), project_cuts + skill_cuts + memory_cuts
 
 
-def stated_room(resolved: ResolvedSpec, compacted: ChatCompacted) -> int | None:
-    """The context size in tokens, as far as the spec or a refusal has given it."""
-    learned = compacted.room if compacted.learned_for == sizing(resolved.spec) else None
+def known_context_size(resolved: ResolvedSpec, compacted: ChatCompacted) -> int | None:
+    """The context size in tokens, if the spec or a refusal has given it."""
+    learned = compacted.room if compacted.learned_for == size_settings(resolved.spec) else None
     return min(filter(None, (resolved.spec.context_window, learned)), default=None)
 
 
-def sizing(spec: Spec) -> str:
-    """What a refusal has shown holds only until one of these changes."""
+def size_settings(spec: Spec) -> str:
+    """A context size that was learned from a refusal holds only until one of these settings changes."""
     return f"{spec.model} {spec.context_window} {spec.max_tokens}"
-
-
-def document_room(room: int | None) -> int:
-    """In characters, given the tokens that are to spare."""
-    if room is None:
-        return limits.PROMPT_DOCUMENT_CHARS
-    most = min(limits.PROMPT_DOCUMENT_CHARS, int(room * WEIGHT_PER_TOKEN * _SHARE_OF_CONTEXT))
-    return most if most >= _LEAST_DOCUMENT_CHARS else 0
 
 
 def is_for(epoch: EpochStarted, endpoint: Endpoint) -> bool:
     return (epoch.model, epoch.server) == destination(endpoint)
 
 
-def destination(endpoint: Endpoint) -> tuple[str, str]:
-    return f"{endpoint.provider}:{endpoint.model}", f"{endpoint.api} at {endpoint.base_url}"
-
-
-def _capabilities(spec: Spec, tools: list[str], survey: Survey) -> str:
+def _capabilities(spec: Spec, tools: list[str], discovered: DiscoveredTools) -> str:
     granted = {
         "Tools": tools,
-        "MCP servers": survey.servers,
-        "MCP servers that are unavailable for now": survey.unavailable,
+        "MCP servers": discovered.servers,
+        "MCP servers that are unavailable for now": discovered.unavailable,
         "Variables set for your commands": sorted(spec.env),
         "Secrets that your commands have, as variables (aws: as AWS credentials)": spec.secrets,
     }

@@ -1,4 +1,4 @@
-"""An agent's MCP servers and Python tools, as the supervisor sees them. Their code runs only in the worker."""
+"""Finds an agent's MCP and Python tools, and builds the jobs that call them. Their code runs only in the worker."""
 
 import asyncio
 import contextlib
@@ -40,7 +40,9 @@ from roost.home.agent.tool_files import ToolFiles, check_tool_files
 from roost.home.layout import AgentFiles, Home
 
 
-class Survey(NamedTuple):
+class DiscoveredTools(NamedTuple):
+    """The MCP and Python tools that were found for a turn."""
+
     tools: tuple[ToolSchema, ...] = ()  # in a stable order
     servers: tuple[str, ...] = ()  # the names of the MCP servers that answered
     unavailable: tuple[str, ...] = ()  # and of those that did not
@@ -48,7 +50,7 @@ class Survey(NamedTuple):
 
 
 def check_extensions(home: Home, files: AgentFiles, spec: Spec, old: Spec | None) -> set[str]:
-    """Refuses a spec that newly names something broken. Gives the variables that its MCP servers need. Blocks."""
+    """Refuses a spec that newly names something broken. Returns the variables that its MCP servers need. Blocks."""
     if not old or spec.mcp_config != old.mcp_config:
         check_mcp_config(spec, LastGoodCopy(files.kept) if old else None)  # a new agent may yet be refused
     check_tool_files(entry for entry in spec.tool_files if not (old and entry in old.tool_files))
@@ -56,22 +58,24 @@ def check_extensions(home: Home, files: AgentFiles, spec: Spec, old: Spec | None
 
 
 class Extensions:
+    """Discovers each turn's MCP and Python tools through the worker, and routes calls to them."""
+
     def __init__(self, home: Home, variable: Callable[[ResolvedSpec, str], str | None]) -> None:
         self._home = home
         self._variable = variable
-        self._surveyed: WeakValueDictionary[str, Worker] = WeakValueDictionary()  # by agent
+        self._workers_asked: WeakValueDictionary[str, Worker] = WeakValueDictionary()  # by agent
 
-    async def survey(self, turn: Turn, began: int) -> Survey:
-        """At the start of a turn: read the configuration afresh, and ask the worker what tools it makes.
+    async def discover(self, turn: Turn, began: int) -> DiscoveredTools:
+        """Rereads the configuration at the start of a turn, and asks the worker which tools it provides.
 
-        A turn that asks again gets the same answer. `began` tells it from the other turns of its message.
+        A turn that asks again gets the same answer. `began` distinguishes it from the other turns of its message.
         """
         toolbox = await self._toolbox(turn, began)
         tools = tuple(route.schema for route in toolbox.routes.values())
-        return Survey(tools, tuple(toolbox.servers), toolbox.unavailable, toolbox.warnings)
+        return DiscoveredTools(tools, tuple(toolbox.servers), toolbox.unavailable, toolbox.warnings)
 
     async def job(self, turn: Turn, began: int, started: ToolStarted) -> Job:
-        """For a call of one of those tools. The worker and the supervisor may both be new since the survey."""
+        """Builds the job for a call of a discovered tool. The worker and supervisor may have restarted since."""
         toolbox = await self._toolbox(turn, began)
         if not (route := toolbox.routes.get(started.name)):
             # Still a job, since the worker may hold this call's result. If not, it says that the tool is gone.
@@ -84,8 +88,8 @@ class Extensions:
         folder = os.path.dirname(route.source)
         texts = {path: text for path, text in toolbox.texts.items() if path.startswith(folder)}
         function = CallFunction(route.source, texts, route.tool, arguments, route.timeout)
-        patience = CALL_S + limits.STARTUP_S + route.timeout  # it may wait for another chat's call
-        return await _job(turn, started.call, function, patience)
+        timeout = CALL_S + limits.STARTUP_S + route.timeout  # it may wait for another chat's call
+        return await _job(turn, started.call, function, timeout)
 
     async def _toolbox(self, turn: Turn, began: int) -> Toolbox:
         spec = turn.resolved.spec
@@ -93,31 +97,35 @@ class Extensions:
             await self._release(turn)
             return Toolbox()
         files = self._home.files(turn.agent_id, spec.data_dir, turn.resolved.parents_data)
-        kept, this_turn = LastGoodCopy(files.kept), f"{turn.message_id}-{began}"
+        last_good = LastGoodCopy(files.kept)
+        this_turn = f"{turn.message_id}-{began}"
 
         def read() -> Toolbox | tuple[list[McpServer], ToolFiles]:
-            known = load_toolbox(files, this_turn)
-            return known or (find_servers(self._home, files, spec, kept), ToolFiles.find(self._home, files, spec, kept))
+            if saved := load_toolbox(files, this_turn):
+                return saved
+            return find_servers(self._home, files, spec, last_good), ToolFiles.find(self._home, files, spec, last_good)
 
-        if isinstance(found := await asyncio.to_thread(read), Toolbox):
+        found = await asyncio.to_thread(read)
+        if isinstance(found, Toolbox):
             return found
         servers, tool_files = found
         if not (servers or tool_files.paths()):
             await self._release(turn)
-            return Toolbox(warnings=tuple(kept.warnings))
-        listed, loaded = await asyncio.gather(self._list(turn, servers), self._load(turn, tool_files, kept))
+            return Toolbox(warnings=tuple(last_good.warnings))
+        listed, loaded = await asyncio.gather(self._list(turn, servers), self._load(turn, tool_files, last_good))
 
-        def settle() -> Toolbox:
-            save_toolbox(files, this_turn, toolbox := _assemble(servers, listed, loaded, kept.warnings))
+        def assemble_and_save() -> Toolbox:
+            toolbox = _assemble(servers, listed, loaded, last_good.warnings)
+            save_toolbox(files, this_turn, toolbox)
             return toolbox
 
-        return await asyncio.to_thread(settle)
+        return await asyncio.to_thread(assemble_and_save)
 
     async def _list(self, turn: Turn, servers: list[McpServer]) -> ExtensionFindings:
         request = ListServers(tuple(servers), await self._variables(turn, servers))
-        patience = limits.STARTUP_S + 2 * max((server.startup_timeout for server in servers), default=0)
+        timeout = limits.STARTUP_S + 2 * max((server.startup_timeout for server in servers), default=0)
         try:
-            return await self._ask(turn, request, patience)
+            return await self._ask(turn, request, timeout)
         except BlockedError:
             raise
         except RoostError as error:
@@ -125,53 +133,57 @@ class Extensions:
                 tuple(ExtensionFinding(server.name, False, problems=(error.message,)) for server in servers)
             )
 
-    async def _load(self, turn: Turn, files: ToolFiles, kept: LastGoodCopy) -> ExtensionFindings:
+    async def _load(self, turn: Turn, files: ToolFiles, last_good: LastGoodCopy) -> ExtensionFindings:
         async def load(paths: tuple[str, ...]) -> ExtensionFindings:
             return await self._ask(turn, LoadFiles(paths, files.working.texts), limits.STARTUP_S * (1 + 2 * len(paths)))
 
         try:
             findings = await load(files.paths())
-            if stand_ins := files.stand_ins(findings):
-                findings = await load(files.paths(stand_ins))
-                kept.warnings.append(f"until the new tool_files work, the earlier ones stay: {', '.join(stand_ins)}")
+            if fallbacks := files.stand_ins(findings):
+                findings = await load(files.paths(fallbacks))
+                last_good.warnings.append(
+                    f"until the new tool_files work, the earlier ones stay: {', '.join(fallbacks)}"
+                )
         except BlockedError:
             raise
         except RoostError as error:
-            kept.warnings += [f"the Python tools are left out: {error.message}"] if files.paths() else []
+            if files.paths():
+                last_good.warnings.append(f"the Python tools are left out: {error.message}")
             return ExtensionFindings()
         if findings.each:
-            await asyncio.to_thread(files.keep, findings, kept)
+            await asyncio.to_thread(files.keep, findings, last_good)
         return findings
 
-    async def _ask(self, turn: Turn, request: Request, patience: float) -> ExtensionFindings:
-        worker = self._surveyed[turn.agent_id] = await turn.worker()
+    async def _ask(self, turn: Turn, request: Request, timeout: float) -> ExtensionFindings:
+        worker = self._workers_asked[turn.agent_id] = await turn.worker()
         try:
-            return await _ask(worker, await _job(turn, new_id("s"), request, patience))
+            return await _ask(worker, await _job(turn, new_id("s"), request, timeout))
         except WorkerGone:
             raise RoostError("unavailable", "the worker died while it was looking for tools") from None
 
     async def _release(self, turn: Turn) -> None:
-        """A worker that is still up from an earlier turn ends what it started then."""
-        if worker := self._surveyed.pop(turn.agent_id, None):
+        """Tells a worker that is still up from an earlier turn to stop the servers and tools that it started."""
+        if worker := self._workers_asked.pop(turn.agent_id, None):
             with contextlib.suppress(WorkerGone, RoostError):
-                for nothing in (ListServers((), {}), LoadFiles((), {})):
-                    await _ask(worker, await _job(turn, new_id("s"), nothing, limits.STARTUP_S))
+                for empty_request in (ListServers((), {}), LoadFiles((), {})):
+                    await _ask(worker, await _job(turn, new_id("s"), empty_request, limits.STARTUP_S))
 
     async def _variables(self, turn: Turn, servers: Iterable[McpServer]) -> dict[str, str]:
-        """An isolated agent could read them, so it gets only what its commands have anyway."""
+        """Returns the servers' variables. An isolated agent could read them, so it gets only what its commands have."""
         values: dict[str, str | None] = {}
         own = await turn.plain_environment()
         for name in variables_of(servers):
-            values[name] = (
-                own.get(name) if name in own or turn.resolved.spec.isolated else self._variable(turn.resolved, name)
-            )
+            if name in own or turn.resolved.spec.isolated:
+                values[name] = own.get(name)
+            else:
+                values[name] = self._variable(turn.resolved, name)
         return {name: value for name, value in values.items() if value is not None}
 
 
-async def _job(turn: Turn, job_id: str, request: Request, patience: float) -> Job:
+async def _job(turn: Turn, job_id: str, request: Request, timeout: float) -> Job:
     resolved = turn.resolved
     assert resolved.spec.dir
-    timeout = min(patience, turn.seconds_left() + limits.DEADLINE_SLACK_S)
+    timeout = min(timeout, turn.seconds_left() + limits.DEADLINE_SLACK_S)
     env = await turn.plain_environment()
     return Job(job_id, turn.message_id, "", {}, resolved.spec.dir, env, timeout, msgspec.json.encode(request))
 
@@ -200,7 +212,7 @@ def _assemble(
     for finding in listed.each:
         state = "" if finding.works else " is unavailable"
         warnings += [f"MCP server {one_line(finding.source, 80)}{state}: {problem}" for problem in finding.problems]
-        # Names that need no mending come first, so that a newcomer cannot take one of them.
+        # Names that are already valid come first, so that a sanitized name cannot take one of them.
         for offer in sorted(finding.offers, key=lambda offer: (safe_name(offer.name, ()) != offer.name, offer.name)):
             name = safe_name(f"mcp_{finding.source}_{offer.name}", routes)
             routes[name] = _route(name, offer, finding.source, mcp=True)

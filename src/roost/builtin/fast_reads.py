@@ -1,7 +1,7 @@
-"""A short cut for the commonest step: plain reads are made at once, and share one commit with the reply that asks.
+"""Runs a reply's simple reads at once, so that they share one commit with the reply. This is the commonest step.
 
-They change nothing, so a crash before that commit only repeats the model call. Whatever is less than plain, or is slow,
-or fails, is left to `calls`, which begins again as if nothing had been tried.
+Reads change nothing, so a crash before that commit only repeats the model call. Anything that is not simple, is slow
+or fails is left to `calls`, which starts over as if nothing had been tried.
 """
 
 import os
@@ -16,15 +16,15 @@ from roost.core.jobs import Job
 from roost.core.names import new_id
 from roost.core.tools import ListDir, ReadFile, arguments_of, hint
 
-_PATIENCE_S = 0.25  # for all of them; the reply, which has been paid for, is not on disk meanwhile
-_MOST_CALLS = 16
+_TIMEOUT_S = 0.25  # for all of them; the reply, which has been paid for, is not on disk meanwhile
+_MAX_CALLS = 16
 _READS = {ReadFile.name, ListDir.name}
 
 
-async def glance(journal: Journal, reply: ModelReplied) -> list[EventData]:
-    """The start and the result of each of the reply's calls, or nothing."""
+async def try_fast_reads(journal: Journal, reply: ModelReplied) -> list[EventData]:
+    """Returns the start and result events of all the reply's calls, or nothing."""
     turn, spec = journal.turn, journal.turn.resolved.spec
-    if not (0 < len(reply.calls) <= _MOST_CALLS and all(call.name in _READS for call in reply.calls)):
+    if not (0 < len(reply.calls) <= _MAX_CALLS and all(call.name in _READS for call in reply.calls)):
         return []
     if reply.stop in ("length", "refusal"):  # the calls of such a reply are never made
         return []
@@ -37,16 +37,16 @@ async def glance(journal: Journal, reply: ModelReplied) -> list[EventData]:
         return []
     # Not the calls' own ids, which would stand for other calls if the model had to be asked again.
     jobs = [
-        Job(new_id("g"), turn.message_id, one.name, one.arguments, spec.dir or "", {}, _PATIENCE_S, kept=False)
-        for one in started
+        Job(new_id("g"), turn.message_id, event.name, event.arguments, spec.dir or "", {}, _TIMEOUT_S, kept=False)
+        for event in started
     ]
-    if not (results := await worker.try_briefly(jobs, _PATIENCE_S)):
+    if not (results := await worker.try_briefly(jobs, _TIMEOUT_S)):
         return []
     await journal.services.redactor.learn_project(turn.resolved)
     finished = []
     for call, start, result in zip(reply.calls, started, results, strict=True):
         output = journal.services.redactor.mask(result.output)
-        if not result.ok or journal.progress.has_had(call, output):
+        if not result.ok or journal.progress.is_repeat(call, output):
             return []
         finished.append(ToolFinished(call.id, call.name, start.hint, True, output, seen=result.seen))
     return [*started, *finished]

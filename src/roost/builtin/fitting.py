@@ -1,4 +1,4 @@
-"""Fits documents and the list of skills into the system prompt. Each function also gives its warnings."""
+"""Fits documents and the list of skills into the system prompt. Each public function also returns its warnings."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ from roost.home.agent.skills import Skill
 
 _SKILLS_SHARE = 2  # times the room of one document
 _NAMES_SHARE = 5  # if the names alone need it
-_SHORTEST_DESCRIPTION = 16
+_MIN_DESCRIPTION_CHARS = 16
 
 
 def fit_document(path: str, text: str, room: int) -> tuple[str, list[str]]:
@@ -20,12 +20,12 @@ def fit_document(path: str, text: str, room: int) -> tuple[str, list[str]]:
 
 
 def fit_instructions(files: Mapping[str, str], room: int) -> tuple[str, list[str]]:
-    most = _even_cut(map(len, files.values()), room)
+    limit = _even_cut(map(len, files.values()), room)
     parts, warnings = [], []
     for path, text in files.items():
-        fitted, cuts = fit_document(path, text, most)
+        fitted, cuts = fit_document(path, text, limit)
         warnings += cuts
-        if most:
+        if limit:
             parts.append(f"## {path}\n\n{fitted}")
     if len(parts) > 1:
         parts.insert(0, "Where these disagree, the later one wins.")
@@ -37,38 +37,42 @@ def fit_skills(skills: Sequence[Skill], room: int) -> tuple[str, list[str]]:
     whole = "\n".join(f"- {skill.name} ({skill.path}): {skill.description}" for skill in skills)
     if len(whole) <= _SKILLS_SHARE * room:
         return whole, []
-    names, fix = _by_folder(skills, 0), "give the agent fewer, or a model with a larger context"
+    names = _by_folder(skills, 0)
+    fix = "give the agent fewer, or a model with a larger context"
     if len(names) > _NAMES_SHARE * room:
         listed = clipped(names, _NAMES_SHARE * room, "list the folders for the rest") if room else ""
         return listed, [f"the system prompt has no room for the names of all {len(skills)} skills; {fix}"]
     lengths = [len(skill.description) for skill in skills]
-    most = _even_cut(lengths, max(0, _SKILLS_SHARE * room - len(names) - len(": ") * len(skills)))
-    most = most if most >= min(_SHORTEST_DESCRIPTION, max(lengths)) else 0
-    cut = f"the system prompt has room for {most} characters of each description of its {len(skills)} skills; {fix}"
-    return _by_folder(skills, most), [cut] * (most < max(lengths))
+    limit = _even_cut(lengths, max(0, _SKILLS_SHARE * room - len(names) - len(": ") * len(skills)))
+    if limit < min(_MIN_DESCRIPTION_CHARS, max(lengths)):
+        limit = 0
+    cut = f"the system prompt has room for {limit} characters of each description of its {len(skills)} skills; {fix}"
+    return _by_folder(skills, limit), [cut] if limit < max(lengths) else []
 
 
-def _by_folder(skills: Sequence[Skill], most: int) -> str:
-    """Each path is given only as far as it is not the usual one."""
+def _by_folder(skills: Sequence[Skill], limit: int) -> str:
+    """Lists skills by folder, giving a path only where it is not the usual one."""
 
-    def place(skill: Skill) -> str:
+    def folder_of(skill: Skill) -> str:
         return os.path.dirname(os.path.dirname(skill.path))
 
     lines = []
-    for folder, group in groupby(sorted(skills, key=place), place):
+    for folder, group in groupby(sorted(skills, key=folder_of), folder_of):
         lines.append(f"In {folder}, each as NAME/SKILL.md:")
         for name, description, path in group:
             file = os.path.relpath(path, folder)
-            short = description if len(description) <= most else description[: most - 1] + "…"
-            lines.append(f"- {name}" + f" ({file})" * (file != f"{name}/SKILL.md") + f": {short}" * bool(most))
+            short = description if len(description) <= limit else description[: limit - 1] + "…"
+            label = name if file == f"{name}/SKILL.md" else f"{name} ({file})"
+            lines.append(f"- {label}: {short}" if limit else f"- {label}")
     return "\n".join(lines)
 
 
 def _even_cut(lengths: Iterable[int], room: int) -> int:
-    """The length to cut texts to, so that together they fit. What short ones leave goes to the others."""
+    """The length to cut texts to, so that together they fit. Room that short ones leave goes to the others."""
     ordered, left = sorted(lengths), room
     for done, length in enumerate(ordered):
-        if length > (share := left // (len(ordered) - done)):
+        share = left // (len(ordered) - done)
+        if length > share:
             return share
         left -= length
     return room

@@ -1,4 +1,4 @@
-"""A turn's conversation, kept level with the log: nothing enters it before it is on disk."""
+"""Keeps a turn's conversation in step with the log: nothing enters it before it is on disk."""
 
 import asyncio
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from roost.builtin.conversation import KINDS, Conversation
 from roost.builtin.epoch import epoch_for, is_for
-from roost.builtin.extensions import Survey
-from roost.builtin.prompt_inputs import places_of, read_briefing
+from roost.builtin.extensions import DiscoveredTools
+from roost.builtin.prompt_inputs import places_of, read_prompt_inputs
 from roost.builtin.services import Services
 from roost.core.approval import Places
 from roost.core.driver import Logged, Turn
@@ -17,12 +17,14 @@ from roost.core.events import ChatCompacted, EpochStarted, EventData, MessageWar
 from roost.credentials.masking import mask_warnings
 from roost.providers.prompt import Prompt
 
-_WORTH_A_THREAD = 32  # events to fold, or lines to encode
+_THREAD_THRESHOLD = 32  # events to replay, or lines to encode
 
 
 class Journal:
+    """Records a turn's events, applies them to its conversation, and builds the prompt from that."""
+
     def __init__(self, turn: Turn, services: Services, history: list[Logged]) -> None:
-        """Blocks: a long history takes a while to fold."""
+        """Blocks: a long history takes a while to replay."""
         assert turn.resolved.endpoint
         self.turn = turn
         self.services = services
@@ -32,7 +34,7 @@ class Journal:
         for logged in history:
             self.conversation.apply(logged)
         self.progress = self.conversation.turn
-        self._survey: Survey | None = None
+        self._discovered: DiscoveredTools | None = None
         self._places: Places | None = None
         self._prompt: Prompt | None = None
         self._encoded = 0
@@ -40,7 +42,7 @@ class Journal:
     @classmethod
     async def open(cls, turn: Turn, services: Services) -> Self:
         history = await turn.chat.recent(KINDS)
-        if len(history) > _WORTH_A_THREAD:
+        if len(history) > _THREAD_THRESHOLD:
             return await asyncio.to_thread(cls, turn, services, history)
         return cls(turn, services, history)
 
@@ -50,30 +52,34 @@ class Journal:
         return self.conversation.epoch
 
     @property
-    def epoch_holds(self) -> bool:
+    def epoch_is_current(self) -> bool:
         """Once a turn is under way, only a change of model, or compaction, ends its epoch."""
         epoch = self.conversation.epoch
         return bool(epoch and self.progress.reply and is_for(epoch, self.endpoint))
 
     async def renew_epoch(self, compacted: ChatCompacted | None = None) -> None:
-        """Read the agent's files again, and begin a new epoch if they, the spec or the compaction call for one."""
+        """Rereads the agent's files, and begins a new epoch if they, the spec or a compaction call for one."""
         resolved, mask = self.turn.resolved, self.services.redactor.mask
-        first_look = self._survey is None
-        self._survey = survey = self._survey or await self.services.extensions.survey(
-            self.turn, self.conversation.turn_began
-        )
-        briefing = await asyncio.to_thread(read_briefing, self.services.home, self.files, resolved)
-        epoch, cuts = epoch_for(resolved, self.files, briefing, survey, compacted or self.conversation.compacted)
+        is_first_read = self._discovered is None
+        if self._discovered is None:
+            self._discovered = await self.services.extensions.discover(self.turn, self.conversation.turn_began)
+        discovered = self._discovered
+        inputs = await asyncio.to_thread(read_prompt_inputs, self.services.home, self.files, resolved)
+        epoch, cuts = epoch_for(resolved, self.files, inputs, discovered, compacted or self.conversation.compacted)
         await self.services.redactor.learn_project(resolved)
-        written, epoch = epoch.system_prompt, replace(epoch, system_prompt=mask(epoch.system_prompt))
-        hidden = mask_warnings("its prompt or memory", epoch.system_prompt) if epoch.system_prompt != written else []
-        events: list[EventData] = (
-            [compacted, epoch] if compacted else [epoch] if epoch != self.conversation.epoch else []
-        )
+        unmasked = epoch.system_prompt
+        epoch = replace(epoch, system_prompt=mask(epoch.system_prompt))
+        masked = mask_warnings("its prompt or memory", epoch.system_prompt) if epoch.system_prompt != unmasked else []
+        events: list[EventData] = []
+        if compacted:
+            events = [compacted, epoch]
+        elif epoch != self.conversation.epoch:
+            events = [epoch]
         if events:
             self._prompt = None
-        trouble = self.services.memory.trouble(self.turn.chat)
-        if first_look and (warnings := (*survey.warnings, *briefing.warnings, *cuts, *trouble, *hidden)):
+        memory_warnings = self.services.memory.warnings(self.turn.chat)
+        warnings = (*discovered.warnings, *inputs.warnings, *cuts, *memory_warnings, *masked)
+        if is_first_read and warnings:
             events.append(MessageWarned(tuple(map(mask, warnings))))
         if events:
             await self.record(*events)
@@ -84,9 +90,9 @@ class Journal:
         return self._places
 
     async def record(self, *events: EventData) -> None:
-        self.follow(await self.turn.record(*events))
+        self.apply(await self.turn.record(*events))
 
-    def follow(self, committed: Sequence[Logged]) -> None:
+    def apply(self, committed: Sequence[Logged]) -> None:
         for logged in committed:
             self.conversation.apply(logged)
 
@@ -100,7 +106,7 @@ class Journal:
             for line in new:
                 prompt.append(line.to_send())
 
-        if len(new) > _WORTH_A_THREAD or any(line.has_images for line in new):
+        if len(new) > _THREAD_THRESHOLD or any(line.has_images for line in new):
             await asyncio.to_thread(encode)
         else:
             encode()

@@ -1,4 +1,4 @@
-"""The loop. Each pass looks at what the log says has happened, and does the one next thing."""
+"""The built-in agent's loop. Each pass looks at what the log says has happened, and does the next thing."""
 
 import time
 
@@ -49,8 +49,8 @@ class BuiltinDriver:
         progress, keyring = journal.progress, self._services.keyring
         calls, compactor = ToolCallRunner(journal), Compactor(journal)
         if progress.command:
-            return await compactor.start_afresh()
-        if not journal.epoch_holds:
+            return await compactor.start_new_chat()
+        if not journal.epoch_is_current:
             await compactor.begin_turn()
         if progress.pending and not keyring.holds_key_for(journal.endpoint):
             # A result may hold the key, and could not be masked. The worker keeps it meanwhile.
@@ -60,12 +60,12 @@ class BuiltinDriver:
                 if request := await calls.run_next():
                     return request
                 continue
-            journal.follow(await turn.take_steering())
+            journal.apply(await turn.take_steering())
             await compactor.before_step()
             try:
                 await take_step(journal)
             except ModelError as failure:
-                if not await _made_smaller(failure, compactor):
+                if not await _shrink_request(failure, compactor):
                     return _after_failure(failure, journal.endpoint, progress)
         await compactor.after_turn()
         return ending
@@ -87,14 +87,14 @@ def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
         return MessageEnded("limit", partial, f"the server cut the reply short ({reply.cut_reason}); send 'go on'")
     if reply and not reply.calls and reply.stop == "length":
         return MessageEnded("limit", partial, "the reply was cut off at the model's output limit; raise max_tokens")
-    if progress.most_repeats >= GIVE_UP_AT_REPEATS:
+    if progress.max_repeats >= GIVE_UP_AT_REPEATS:
         return MessageEnded("limit", partial, f"the model repeated one call {GIVE_UP_AT_REPEATS} times with one result")
     if progress.steps >= max_steps:
         return MessageEnded("limit", partial, f"reached max_steps ({max_steps}); raise it, or send 'go on'")
     return None
 
 
-async def _made_smaller(failure: ModelError, compactor: Compactor) -> bool:
+async def _shrink_request(failure: ModelError, compactor: Compactor) -> bool:
     if failure.kind == "image":
         return await compactor.drop_images(f"the model refused an image ({failure.message})")
     if failure.kind == "reasoning":

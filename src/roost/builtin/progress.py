@@ -1,21 +1,23 @@
-"""How far the current turn has come, folded from its events."""
+"""Tracks how far the current turn has come, from its events."""
 
 from roost.core import events as e
 from roost.core.tools import GiveUp, Message
 
-_Outcome = tuple[str, str, str]  # a tool, its arguments and what came of them
+_Outcome = tuple[str, str, str]  # a tool, its arguments and its output
 
 
 class Progress:
+    """The state of one turn: its last reply, its calls and approvals, and how often it has repeated itself."""
+
     def __init__(self, *, steps: int = 0, command: str | None = None) -> None:
-        self.steps = steps  # of the message, so with those of its earlier turns
+        self.steps = steps  # of the whole message, including its earlier turns
         self.command = command
         self.empty_replies = 0
         self.gave_up = False
         self.reply: e.ModelReplied | None = None
         self.last_text: str | None = None
-        self.told: list[str] = []
-        self.told_last: str | None = None  # what it told the user just before it fell silent, which is then its reply
+        self.told: list[str] = []  # what it sent with the message tool
+        self.told_last: str | None = None  # sent just before an empty reply, so it counts as the reply
         self.pending: dict[str, e.Call] = {}  # the last reply's calls that have no result yet
         self.started: dict[str, e.ToolStarted] = {}
         self.finished: dict[str, e.ToolFinished] = {}
@@ -29,12 +31,12 @@ class Progress:
         """In how many steps, this one included, the call has had this result with nothing new in between."""
         return len(self._steps_with.get(_outcome(call, output), set()) | {self.steps})
 
-    def has_had(self, call: e.Call, output: str) -> bool:
-        """With nothing new since."""
+    def is_repeat(self, call: e.Call, output: str) -> bool:
+        """Whether the call has already had this result, with nothing new since."""
         return _outcome(call, output) in self._steps_with
 
     @property
-    def most_repeats(self) -> int:
+    def max_repeats(self) -> int:
         return max(map(len, self._steps_with.values()), default=0)
 
     @property
@@ -47,7 +49,8 @@ class Progress:
                 only_told = self.finished and all(r.name == Message.name and r.ok for r in self.finished.values())
                 self.told_last = self.told[-1] if only_told and _is_empty(event) else None
                 self.steps += 1
-                self.empty_replies += _is_empty(event)
+                if _is_empty(event):
+                    self.empty_replies += 1
                 self.reply = event
                 self.last_text = event.text or self.last_text
                 self.pending = {call.id: call for call in event.calls}

@@ -1,9 +1,9 @@
-"""Reads what an agent is to know before it begins: its instructions, the project's, its skills and its memory."""
+"""Reads what goes into an agent's system prompt: its instructions, the project's, its skills and its memory."""
 
 import os
 from typing import NamedTuple
 
-from roost.builtin.memory.files import read_memory, show_in_isolation
+from roost.builtin.memory.files import copy_for_isolated_agent, read_memory
 from roost.core.approval import Places
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
@@ -15,6 +15,8 @@ from roost.home.layout import AgentFiles, Home
 
 
 class PromptInputs(NamedTuple):
+    """The texts that a system prompt is built from, and the warnings from reading them."""
+
     instructions: str | None
     project: dict[str, str]  # by path, from the repository's top down
     skills: list[Skill]
@@ -22,28 +24,29 @@ class PromptInputs(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def read_briefing(home: Home, files: AgentFiles, resolved: ResolvedSpec) -> PromptInputs:
+def read_prompt_inputs(home: Home, files: AgentFiles, resolved: ResolvedSpec) -> PromptInputs:
     """Blocks."""
     spec = resolved.spec
-    kept = LastGoodCopy(files.kept)
+    last_good = LastGoodCopy(files.kept)
     instructions = read_prompt(spec.system_prompt_file) if spec.system_prompt_file else spec.system_prompt
     if instructions is None and os.path.lexists(files.prompt):
-        instructions = kept.load(files.prompt, str.strip)
-    skills, memory = _skills(home, files, spec, kept), ""
-    project = read_instructions(home, resolved, kept.warnings)
+        instructions = last_good.load(files.prompt, str.strip)
+    skills = _skills(home, files, spec, last_good)
+    project = read_instructions(home, resolved, last_good.warnings)
     try:
         memory = read_memory(files)
     except ValueError as error:
-        kept.warnings.append(f"{error}; it is left out")
+        memory = ""
+        last_good.warnings.append(f"{error}; it is left out")
     shared, own = (home.mcp_config, home.skills, home.tools), (files.mcp_config, files.skills, files.tools)
-    kept.warnings += misnamed(*shared, *own, files.prompt, files.memory, files.history)
+    last_good.warnings += misnamed(*shared, *own, files.prompt, files.memory, files.history)
     if spec.isolated:
-        show_in_isolation(files)
-    return PromptInputs(instructions, project, skills, memory, tuple(kept.warnings))
+        copy_for_isolated_agent(files)
+    return PromptInputs(instructions, project, skills, memory, tuple(last_good.warnings))
 
 
 def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
-    """Blocks."""
+    """Returns the paths that the approval rules treat specially for this agent. Blocks."""
     skills = [os.path.dirname(skill.path) for skill in _skills(home, files, spec, LastGoodCopy(files.kept))]
     configured = [] if spec.mcp_file is None else [spec.mcp_file]
     return Places(
@@ -57,5 +60,5 @@ def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
     )
 
 
-def _skills(home: Home, files: AgentFiles, spec: Spec, kept: LastGoodCopy) -> list[Skill]:
-    return find_skills([home.skills, files.skills, *spec.skills], kept)
+def _skills(home: Home, files: AgentFiles, spec: Spec, last_good: LastGoodCopy) -> list[Skill]:
+    return find_skills([home.skills, files.skills, *spec.skills], last_good)

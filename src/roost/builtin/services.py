@@ -1,10 +1,10 @@
-"""What all built-in turns share."""
+"""Bundles the services that all built-in turns share."""
 
 from typing import NamedTuple
 
 from roost.builtin.extensions import Extensions
+from roost.builtin.llm.models import Models
 from roost.builtin.memory.scheduler import ConsolidationScheduler
-from roost.builtin.models import Models
 from roost.builtin.web import Web
 from roost.credentials.keys import Keyring
 from roost.credentials.redactor import Redactor
@@ -12,6 +12,8 @@ from roost.home.layout import Home
 
 
 class Services(NamedTuple):
+    """The long-lived objects that a built-in turn uses."""
+
     home: Home
     keyring: Keyring
     redactor: Redactor

@@ -1,12 +1,12 @@
-"""One model call of a turn, as an event."""
+"""Makes one model call of a turn, and records the reply as an event."""
 
 from contextlib import AbstractContextManager
 
 import msgspec
 
-from roost.builtin.fast_reads import glance
+from roost.builtin.fast_reads import try_fast_reads
 from roost.builtin.journal import Journal
-from roost.builtin.models import CallObserver, ModelCall, ModelResponse
+from roost.builtin.llm.models import CallObserver, ModelCall, ModelResponse
 from roost.core.driver import Payer, Turn
 from roost.core.events import Call, MessageWarned, ModelReplied, ModelRetried
 from roost.core.tools import effect_of
@@ -14,7 +14,7 @@ from roost.credentials.masking import mask_warnings
 from roost.providers.wire import wire_id_for
 
 
-class _Watcher(CallObserver):
+class _TurnObserver(CallObserver):
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
 
@@ -34,28 +34,29 @@ class _Watcher(CallObserver):
 
 
 async def take_step(journal: Journal) -> None:
-    """Raises Failure, OverBudget or ServiceDown."""
+    """Raises ModelError, OverBudget or ServiceDown."""
     turn, prompt = journal.turn, await journal.prompt()
-    payer, chat = Payer(turn.agent_id, turn.chat.name, turn.message_id), journal.conversation
-    ask = ModelCall(payer, turn.resolved, prompt, chat.most_tokens, chat.last_count)
-    async with journal.services.models.call(ask, _Watcher(turn)) as answer:
-        replied = _event(journal, answer)
-        await journal.record(replied, *await glance(journal, replied), *_warnings(replied, answer))
-    if answer.cut_by_cap:
-        raise answer.cut_by_cap
+    payer = Payer(turn.agent_id, turn.chat.name, turn.message_id)
+    chat = journal.conversation
+    model_call = ModelCall(payer, turn.resolved, prompt, chat.max_input_tokens, chat.last_count)
+    async with journal.services.models.call(model_call, _TurnObserver(turn)) as response:
+        replied = _reply_event(journal, response)
+        await journal.record(replied, *await try_fast_reads(journal, replied), *_warnings(replied, response))
+    if response.cut_by_cap:
+        raise response.cut_by_cap
 
 
-def _warnings(replied: ModelReplied, answer: ModelResponse) -> list[MessageWarned]:
-    """A command can write the mask where the key was, and nothing can tell whether that is meant."""
+def _warnings(replied: ModelReplied, response: ModelResponse) -> list[MessageWarned]:
+    """Warns of a call that may write the mask in place of a key, since nothing can tell whether that is meant."""
     acting = (call for call in replied.calls if effect_of(call.name) in ("write", "run"))
     warnings = [warning for call in acting for warning in mask_warnings(f"a call of {call.name[:64]}", call.arguments)]
-    warnings += answer.warnings
+    warnings += response.warnings
     return [MessageWarned(tuple(warnings))] if warnings else []
 
 
-def _event(journal: Journal, answer: ModelResponse) -> ModelReplied:
-    mask, reply = journal.services.redactor.mask, answer.reply
-    text = mask(answer.text)
+def _reply_event(journal: Journal, response: ModelResponse) -> ModelReplied:
+    mask, reply = journal.services.redactor.mask, response.reply
+    text = mask(response.text)
     calls: dict[str, Call] = {}
     for index, raw in enumerate(reply.calls):
         call_id = f"{journal.turn.message_id}_{journal.progress.steps + 1}_{index}"
@@ -69,5 +70,5 @@ def _event(journal: Journal, answer: ModelResponse) -> ModelReplied:
     opaque = reply.opaque if mask(encoded) == encoded else None  # masked, it would no longer match its signature
     cut_reason = reply.cut_reason and mask(reply.cut_reason)
     return ModelReplied(
-        text, tuple(calls.values()), reply.stop, opaque=opaque, told=told, cut_reason=cut_reason, **answer.spent
+        text, tuple(calls.values()), reply.stop, opaque=opaque, told=told, cut_reason=cut_reason, **response.spent
     )

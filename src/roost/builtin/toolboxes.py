@@ -1,4 +1,4 @@
-"""What a turn's survey found, on disk, so that the turn keeps its tools through approvals and restarts."""
+"""Saves the tools discovered for a turn, so that it keeps them through approvals and restarts."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from roost.core.extensions import McpServer
 from roost.core.tools import ToolSchema
 from roost.home.layout import AgentFiles
 
-_KEPT_TURNS = 32  # an older turn that is still open surveys again
+_MAX_SAVED_TURNS = 32  # an older turn that is still open discovers its tools again
 
 
 class ToolRoute(msgspec.Struct, frozen=True):
@@ -25,7 +25,7 @@ class ToolRoute(msgspec.Struct, frozen=True):
 
 
 class Toolbox(msgspec.Struct, frozen=True):
-    """Holds no variable's value."""
+    """A turn's MCP and Python tools. It is saved to disk, so it holds no variable's value."""
 
     routes: dict[str, ToolRoute] = {}
     servers: dict[str, McpServer] = {}  # those that answered
@@ -43,10 +43,11 @@ def load_toolbox(files: AgentFiles, turn: str) -> Toolbox | None:
 
 
 def save_toolbox(files: AgentFiles, turn: str, toolbox: Toolbox) -> None:
-    """One that is lost or torn costs only another survey."""
+    """Ignores errors: a lost or partly written file only means discovering the tools again."""
     with contextlib.suppress(OSError):
         os.makedirs(files.kept, mode=0o700, exist_ok=True)
-        (turns := Path(files.kept, "turns")).mkdir(exist_ok=True)
+        turns = Path(files.kept, "turns")
+        turns.mkdir(exist_ok=True)
         (turns / turn).write_bytes(msgspec.json.encode(toolbox))
-        for old in sorted(turns.iterdir(), key=os.path.getmtime)[:-_KEPT_TURNS]:
+        for old in sorted(turns.iterdir(), key=os.path.getmtime)[:-_MAX_SAVED_TURNS]:
             old.unlink()

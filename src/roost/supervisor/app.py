@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from roost import __version__
 from roost.builtin.extensions import Extensions
+from roost.builtin.llm.models import Models
 from roost.builtin.loop import BuiltinDriver
 from roost.builtin.memory.scheduler import ConsolidationScheduler
-from roost.builtin.models import Models
 from roost.builtin.services import Services
 from roost.builtin.web import Web
 from roost.config.api import ApiConfig

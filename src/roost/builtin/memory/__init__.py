@@ -1,1 +1,1 @@
-"""Long-term memory: MEMORY.md and HISTORY.md, and the model calls that keep them up."""
+"""Long-term memory: MEMORY.md and HISTORY.md, and the model calls that update them."""

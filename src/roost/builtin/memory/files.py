@@ -1,7 +1,7 @@
-"""MEMORY.md and HISTORY.md. People edit them, so Roost only adds and removes lines, in the file's own encoding.
+"""Reads and updates MEMORY.md and HISTORY.md.
 
-One in an encoding that lacks a new line's characters becomes UTF-8.
-These functions block, and raise ValueError with the file and the cause.
+People edit them, so Roost only adds and removes lines, in the file's own encoding. A file whose encoding lacks a new
+line's characters becomes UTF-8. These functions block, and raise ValueError with the file and the cause.
 """
 
 import contextlib
@@ -19,7 +19,8 @@ from roost.home.layout import AgentFiles
 from roost.system.disk import sync
 from roost.worker import textfile
 
-_END_BYTES = 64 * limits.KIB
+_TAIL_BYTES = 64 * limits.KIB
+_BULLET = re.compile(r"^\s*[-*•]\s+")
 
 
 def read_memory(files: AgentFiles) -> str:
@@ -30,57 +31,58 @@ def read_memory(files: AgentFiles) -> str:
 
 
 def read_recent_history(files: AgentFiles) -> str:
-    """Whole paragraphs from its end."""
+    """Returns whole paragraphs from the end of HISTORY.md."""
     if not os.path.isfile(files.history):
         return ""
     try:
         with open(files.history, "rb") as file:
-            end = _end_of(file)
+            tail = _read_tail(file)
     except OSError as error:
         raise ValueError(f"{files.history}: {error.strerror}") from None
-    return (end.text.partition("\n")[2] if end.size > _END_BYTES else end.text).replace("\r\n", "\n").strip()
+    text = tail.text.partition("\n")[2] if tail.size > _TAIL_BYTES else tail.text
+    return text.replace("\r\n", "\n").strip()
 
 
-def show_in_isolation(files: AgentFiles) -> None:
+def copy_for_isolated_agent(files: AgentFiles) -> None:
     """An isolated agent cannot see its data directory, so it gets copies to read."""
     for path in (files.memory, files.history):
         with contextlib.suppress(OSError):
-            if not (os.path.exists(copy := files.copy_of(path)) and filecmp.cmp(path, copy)) and os.path.isfile(path):
+            copy = files.copy_of(path)
+            is_current = os.path.exists(copy) and filecmp.cmp(path, copy)
+            if not is_current and os.path.isfile(path):
                 os.makedirs(files.outputs, exist_ok=True)
                 shutil.copy2(path, copy)
 
 
 def update_memory(files: AgentFiles, before: str, shown: str, remember: Sequence[str], forget: Sequence[str]) -> None:
-    """The model decided on `shown`, which is all or part of `before`. What a person has changed since stays so."""
-    seen = _essences(shown)
-    if unwanted := {_essence(line) for line in forget} & seen - {""} - {_essence(line) for line in remember}:
+    """Adds and removes lines. The model saw `shown`, all or part of `before`. A person's later edits are kept."""
+    seen = _normalized_lines(shown)
+    removable = seen - {""} - {_normalized(line) for line in remember}
+    if unwanted := {_normalized(line) for line in forget} & removable:
         _remove_lines(os.path.realpath(files.memory), unwanted)
-    known = seen | (_essences(read_memory(files)) - _essences(before)) | {""}
-    new = {_essence(event): event for event in remember if _essence(event) not in known}
+    known = seen | (_normalized_lines(read_memory(files)) - _normalized_lines(before)) | {""}
+    new = {_normalized(line): line for line in remember if _normalized(line) not in known}
     if new:
-        _append(files.memory, "".join(f"- {_BULLET.sub('', event)}\n" for event in new.values()))
+        _append(files.memory, "".join(f"- {_BULLET.sub('', line)}\n" for line in new.values()))
 
 
 def add_history(files: AgentFiles, heading: str, source: str, text: str) -> None:
-    """One paragraph on one line, so that grep gives all of it with its date. Each `source` is entered once."""
+    """Adds a paragraph on one line, so that grep shows all of it with its date. Each `source` is added once."""
     _append(files.history, f"{heading} {' '.join(text.split())} ({source})\n\n", unless=f" ({source})")
 
 
-_BULLET = re.compile(r"^\s*[-*•]\s+")
+def _normalized_lines(text: str) -> set[str]:
+    return set(map(_normalized, text.splitlines()))
 
 
-def _essences(text: str) -> set[str]:
-    return set(map(_essence, text.splitlines()))
-
-
-def _essence(line: str) -> str:
+def _normalized(line: str) -> str:
     return " ".join(folded(_BULLET.sub("", line)).split()).rstrip(".")
 
 
 def _remove_lines(path: str, unwanted: set[str]) -> None:
     try:
         if os.path.exists(path) and (content := textfile.load(path)):
-            kept = [line for line in content.text.splitlines(keepends=True) if _essence(line) not in unwanted]
+            kept = [line for line in content.text.splitlines(keepends=True) if _normalized(line) not in unwanted]
             textfile.save(path, content._replace(text="".join(kept)))
     except (OSError, textfile.ToolError) as error:
         raise ValueError(f"{path}: {getattr(error, 'strerror', error)}") from None
@@ -92,36 +94,39 @@ def _append(path: str, text: str, unless: str | None = None) -> None:
         if os.path.exists(path) and not os.path.isfile(path):
             raise ValueError(f"{path}: it is not a regular file")
         with open(path, "a+b") as file:
-            end = _end_of(file)
-            if unless and unless in end.text:
+            tail = _read_tail(file)
+            if unless and unless in tail.text:
                 return
-            text = text if end.text.endswith("\n") or not end.text else f"\n{text}"
-            text = text.replace("\n", "\r\n") if "\r\n" in end.text else text
-            data = text.encode(end.encoding, "backslashreplace")
-            if data.decode(end.encoding) != text and (content := textfile.load(path)):
-                textfile.save(os.path.realpath(path), textfile.TextFile(content.text + text))  # UTF-8 has room
+            if tail.text and not tail.text.endswith("\n"):
+                text = f"\n{text}"
+            if "\r\n" in tail.text:
+                text = text.replace("\n", "\r\n")
+            data = text.encode(tail.encoding, "backslashreplace")
+            if data.decode(tail.encoding) != text and (content := textfile.load(path)):
+                textfile.save(os.path.realpath(path), textfile.TextFile(content.text + text))  # as UTF-8
                 return
             file.write(data)
             file.flush()
             os.fsync(file)
-        if not end.size:
+        if not tail.size:
             sync(os.path.dirname(path))
     except (OSError, textfile.ToolError) as error:
         raise ValueError(f"{path}: {getattr(error, 'strerror', error)}") from None
 
 
-class _End(NamedTuple):
+class _Tail(NamedTuple):
     text: str
     encoding: str
     size: int  # of the whole file
 
 
-def _end_of(file: BinaryIO) -> _End:
+def _read_tail(file: BinaryIO) -> _Tail:
     """The encoding is judged by as much as `read_text` would see, since the first accent may come late."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    if (found := sniff(file.read(limits.CONFIG_BYTES), whole=size <= limits.CONFIG_BYTES)) is None:
+    found = sniff(file.read(limits.CONFIG_BYTES), whole=size <= limits.CONFIG_BYTES)
+    if found is None:
         raise ValueError(f"{file.name}: {NOT_TEXT}")
     mark, encoding = found
-    file.seek(max(len(mark), size - _END_BYTES))
-    return _End(file.read(_END_BYTES).decode(encoding, "replace"), encoding, size)
+    file.seek(max(len(mark), size - _TAIL_BYTES))
+    return _Tail(file.read(_TAIL_BYTES).decode(encoding, "replace"), encoding, size)

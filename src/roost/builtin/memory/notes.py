@@ -1,4 +1,4 @@
-"""What a model is asked to note of a stretch of conversation, and the reading of its answer."""
+"""Builds the consolidation prompt, and parses the model's answer."""
 
 from typing import Any, NamedTuple
 
@@ -16,12 +16,14 @@ decisions. One line each. No secrets, and nothing that the memory has already."]
  "summary": "The summary so far, brought up to date: what the agent needs in order to carry on. The task, what is \
 done, what is left, and exact paths, commands and errors. At most 400 words."}"""
 
-_TEXT_CHARS = 8000
-_FACT_CHARS = 1000
-_FACTS = 200
+_MAX_TEXT_CHARS = 8000
+_MAX_LINE_CHARS = 1000
+_MAX_LINES = 200
 
 
 class Notes(NamedTuple):
+    """What the model extracted from a part of a chat."""
+
     history: str
     remember: list[str]
     forget: list[str]
@@ -34,7 +36,7 @@ def question(memory: str, summary: str, transcript: str) -> str:
 
 
 def read_notes(answer: str, stop: Stop) -> Notes:
-    """Models fence their JSON, bend it, rename its keys and nest its values. Blocks, and raises ValueError."""
+    """Parses leniently: models fence or break JSON, rename keys and nest values. Blocks, and raises ValueError."""
     from json_repair import loads
 
     if stop != "end":  # repaired, it would pass for whole
@@ -48,13 +50,12 @@ def read_notes(answer: str, stop: Stop) -> Notes:
     if limits.nests_too_deep(fields):
         fields = {}
 
-    def lines(*beginnings: str) -> list[str]:
-        return [line for key, value in fields.items() if key.startswith(beginnings) for line in _lines(value)]
+    def lines(*prefixes: str) -> list[str]:
+        return [line for key, value in fields.items() if key.startswith(prefixes) for line in _lines(value)]
 
-    history, summary = (" ".join(lines(key))[:_TEXT_CHARS] for key in ("history", "summary"))
-    remember, forget = (
-        [line[:_FACT_CHARS] for line in lines(*keys)[:_FACTS]] for keys in (("remember", "memory", "fact"), ("forget",))
-    )
+    history, summary = (" ".join(lines(key))[:_MAX_TEXT_CHARS] for key in ("history", "summary"))
+    remember = [line[:_MAX_LINE_CHARS] for line in lines("remember", "memory", "fact")[:_MAX_LINES]]
+    forget = [line[:_MAX_LINE_CHARS] for line in lines("forget")[:_MAX_LINES]]
     if not (history or summary):
         raise ValueError("the model's answer was not the JSON that was asked for")
     return Notes(

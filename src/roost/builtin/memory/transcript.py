@@ -1,8 +1,8 @@
-"""A stretch of a chat as plain text: for a model to consolidate, or as an excerpt when none can."""
+"""Renders part of a chat as plain text: for a model to consolidate, or as an excerpt when none can."""
 
 from collections.abc import Sequence
 
-from roost.builtin.lines import Line, weight_of
+from roost.builtin.llm.lines import Line, weight_of
 from roost.core import events as e
 from roost.core.driver import Logged
 from roost.core.text import clipped, one_line
@@ -15,16 +15,16 @@ _RESULT_CHARS = 1500
 _EXCERPT_CHARS = 300
 
 
-def passages(events: Sequence[Logged], weight: int, most: int | None) -> tuple[list[str], int]:
-    """The first events as text, within a weight and a number; and how many events that is."""
+def passages(events: Sequence[Logged], max_weight: int, max_passages: int | None) -> tuple[list[str], int]:
+    """Renders the first events as text, within both limits. Also returns how many events that covers."""
     found: list[str] = []
-    left = weight
+    left = max_weight
     for taken, event in enumerate(events):
         if not (text := _passage(event.payload)):
             continue
-        text = clipped(text, weight * len(text) // weight_of(text))
+        text = clipped(text, max_weight * len(text) // weight_of(text))
         left -= weight_of(text)
-        if found and (left < 0 or len(found) == most):
+        if found and (left < 0 or len(found) == max_passages):
             return found, taken
         found.append(text)
     return found, len(events)

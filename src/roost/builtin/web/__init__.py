@@ -1,4 +1,4 @@
-"""web_fetch and web_search. They run in the supervisor, where the search key is."""
+"""The web_fetch and web_search tools. They run in the supervisor, which holds the search key."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Web:
-    """Loads the rest of this package on first use."""
+    """Runs web tools, importing the rest of this package on first use."""
 
     def __init__(self, config: Callable[[], WebConfig], keyring: Keyring) -> None:
         self._config = config
@@ -25,7 +25,7 @@ class Web:
             self._runner.close()
 
     async def run(self, tool: WebTool, call_id: str, outputs: str) -> Result:
-        """A failure is a result too. The whole of a long one goes in the call's file, in `outputs`."""
+        """Returns a failure as a result too. A long result is saved whole in the call's file, in `outputs`."""
         from roost.builtin.web.runner import WebToolRunner
 
         self._runner = self._runner or WebToolRunner(self._keyring)

@@ -1,4 +1,4 @@
-"""Bounded GET requests. Each has a session of its own, so that no connection, cookie or address outlives its check."""
+"""Makes bounded GET requests. Each has its own session, so no connection, cookie or address outlives its check."""
 
 import asyncio
 import contextlib
@@ -23,10 +23,12 @@ _ACCEPT = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 
 
 class WebError(Exception):
-    """The message tells the model what went wrong, and what might help."""
+    """A web tool failed. The message tells the model what went wrong, and what might help."""
 
 
 class WebResponse(NamedTuple):
+    """An HTTP response, with its body cut to the download limit."""
+
     url: str
     status: int
     media_type: str = ""  # empty if the server named none
@@ -38,6 +40,8 @@ class WebResponse(NamedTuple):
 
 
 class Client:
+    """The HTTP client of the web tools."""
+
     def __init__(self) -> None:
         # A lookup cannot be cancelled, and slow ones must not fill the pool that the supervisor's file work uses.
         self._lookups = ThreadPoolExecutor(limits.WEB_CALLS_AT_ONCE, "lookup")
@@ -46,9 +50,9 @@ class Client:
         self._lookups.shutdown(wait=False, cancel_futures=True)
 
     async def fetch(self, wanted: str, config: WebConfig) -> WebResponse:
-        """For a URL that a model chose: every hop is held to the address rule."""
+        """Fetches a URL that a model chose. The address of every redirect is checked too."""
         url = _parse(wanted)
-        async with _within(config.timeout, url):
+        async with _time_limit(config.timeout, url):
             for hop in range(limits.REDIRECTS + 1):
                 try:
                     response = await _get(url, _ACCEPT, *await self._route(url, config.allow_private))
@@ -59,12 +63,12 @@ class Client:
                 url = _parse(response.location, url)
         raise WebError(f"Gave up after {limits.REDIRECTS} redirects, the last to {url}")
 
-    async def ask(
+    async def query_service(
         self, service: str, query: Mapping[str, str], headers: Mapping[str, str], timeout: float
     ) -> WebResponse:
-        """For a server that the user named, which may be private. A key would go with a redirect, so none is taken."""
+        """Queries a server that the user named, even a private one. Follows no redirect, which would leak the key."""
         url = _parse(service).with_query(query)
-        async with _within(timeout, url):
+        async with _time_limit(timeout, url):
             return await _get(url, headers, *await self._route(url, True))
 
     async def _route(self, url: URL, allow_private: bool | Sequence[str]) -> tuple[str | None, list[str]]:
@@ -72,7 +76,7 @@ class Client:
 
 
 @contextlib.asynccontextmanager
-async def _within(seconds: float, url: URL) -> AsyncIterator[None]:
+async def _time_limit(seconds: float, url: URL) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield
@@ -124,7 +128,7 @@ def _route(url: URL, allow_private: bool | Sequence[str]) -> tuple[str | None, l
     return proxy, [address for address in found if address not in refused]
 
 
-class _Pinned(AbstractResolver):
+class _PinnedResolver(AbstractResolver):
     """Answers with the addresses that were checked, since a second lookup could give others."""
 
     def __init__(self, addresses: list[str]) -> None:
@@ -149,7 +153,7 @@ class _Pinned(AbstractResolver):
 
 async def _get(url: URL, headers: Mapping[str, str], proxy: str | None, addresses: list[str]) -> WebResponse:
     session = aiohttp.ClientSession(
-        connector=Connector(resolver=None if proxy else _Pinned(addresses), use_dns_cache=False),
+        connector=Connector(resolver=None if proxy else _PinnedResolver(addresses), use_dns_cache=False),
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": f"roost/{__version__}", "Accept-Encoding": "gzip, deflate"},

@@ -1,4 +1,4 @@
-"""A program that reads a line with a URL and then that page's HTML, and writes Markdown. It is given its time limit."""
+"""A subprocess that converts HTML to Markdown. It reads a URL line and then the page; its argument is a time limit."""
 
 import contextlib
 import re

@@ -1,4 +1,4 @@
-"""What a model is shown of a response: Markdown, text, a picture, or word that it is none of them."""
+"""Turns an HTTP response into what the model sees: Markdown, text, an image, or a note that it is binary."""
 
 import asyncio
 import codecs
@@ -18,17 +18,21 @@ _TEXT_TYPE = re.compile(r"^text/|[/+](json|xml|javascript)$")
 _HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.I)
 _DECLARED = re.compile(rb"""<(?:meta\s[^<>]*charset|\?xml\s[^<>]*encoding)\s*=\s*["']?([\w-]+)""", re.I)
 # On the web, these names stand for larger character sets than they do in Python.
-_WIDER = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+_WEB_CHARSETS = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 _NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined")
 
 
 class WebPage(NamedTuple):
+    """A response as it is shown to the model."""
+
     ok: bool
     text: str
     images: tuple[bytes, ...] = ()
 
 
 class Pages:
+    """Converts responses to pages, limiting how many HTML conversions run at once."""
+
     def __init__(self) -> None:
         self._conversions = asyncio.Semaphore(limits.CONVERSIONS_AT_ONCE)
 
@@ -60,7 +64,7 @@ def _is_html(response: WebResponse) -> bool:
 
 
 def _text_of(response: WebResponse) -> str | None:
-    """The byte-order mark decides, then the header, then the document's own word, then a guess. None if binary."""
+    """Tries the byte-order mark, the header, the document's declaration, then a guess. None if binary."""
     body = response.body
     mark, guess = sniff(body, whole=not response.cut) or (b"", None)
     if mark and guess:
@@ -76,13 +80,13 @@ def _text_of(response: WebResponse) -> str | None:
     for label in filter(None, [*labels, guess or "utf-8"]):
         with contextlib.suppress(LookupError, ValueError):
             if (name := codecs.lookup(label).name) not in _NOT_CHARSETS:
-                text = body.decode(_WIDER.get(name, name), "replace")
+                text = body.decode(_WEB_CHARSETS.get(name, name), "replace")
                 return None if "\0" in text[:KIB] else text
     return None
 
 
 async def _markdown(html: str, url: str, timeout: float) -> str:
-    """In a process of its own, since a large page takes seconds and hundreds of megabytes."""
+    """Converts in a subprocess, since a large page takes seconds and hundreds of megabytes."""
     page = f"{url}\n{html}".encode(errors="replace")
     try:
         markdown = await run_module(
@@ -91,7 +95,7 @@ async def _markdown(html: str, url: str, timeout: float) -> str:
     except TimeoutError:
         raise WebError(f"{url} could not be turned into Markdown within {timeout:g} s.") from None
     except OSError as error:
-        greedy = f"it takes more than {limits.in_units(limits.CONVERSION_MEMORY_BYTES)} of memory."
-        cause = greedy if str(error) == "MemoryError" else error
+        out_of_memory = f"it takes more than {limits.in_units(limits.CONVERSION_MEMORY_BYTES)} of memory."
+        cause = out_of_memory if str(error) == "MemoryError" else error
         raise WebError(f"{url} could not be turned into Markdown: {cause}") from None
     return markdown.decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Takes one call of a web tool to its result."""
+"""Runs calls of the web tools."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import os
 
 from roost.builtin.web.client import Client, WebError
 from roost.builtin.web.pages import Pages, WebPage
-from roost.builtin.web.search import Pace, search
+from roost.builtin.web.search import Throttle, search
 from roost.config.web import WebConfig
 from roost.core import limits
 from roost.core.jobs import Result, output_file
@@ -17,11 +17,13 @@ from roost.worker.output import Output
 
 
 class WebToolRunner:
+    """Runs a fetch or a search, then masks and stores its output."""
+
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
         self._client = Client()
         self._pages = Pages()
-        self._pace = Pace()
+        self._throttle = Throttle()
         self._slots = asyncio.Semaphore(limits.WEB_CALLS_AT_ONCE)
 
     def close(self) -> None:
@@ -33,7 +35,7 @@ class WebToolRunner:
                 if isinstance(tool, WebFetch):
                     page = await self._pages.read(await self._client.fetch(tool.url, config), config.timeout)
                 else:
-                    page = WebPage(True, await search(tool, config, self._keyring, self._client, self._pace))
+                    page = WebPage(True, await search(tool, config, self._keyring, self._client, self._throttle))
             except WebError as error:
                 return Result(call_id, False, one_line(self._keyring.redactor.mask(str(error)), 2000))
             return await asyncio.to_thread(self._result, page, call_id, outputs)
@@ -42,7 +44,6 @@ class WebToolRunner:
         with contextlib.suppress(OSError):  # the result will say that the rest could not be saved
             os.makedirs(outputs, exist_ok=True)
         with contextlib.closing(Output(output_file(outputs, call_id))) as output:
-            output.add(
-                self._keyring.redactor.mask(page.text).encode(errors="replace")
-            )  # first, since a cut could split a key
+            masked = self._keyring.redactor.mask(page.text)  # first, since a cut could split a key
+            output.add(masked.encode(errors="replace"))
             return Result(call_id, page.ok, output.finish(), output.stored, page.images)

@@ -1,4 +1,4 @@
-"""Asks SearXNG if the config names a server, and else Brave."""
+"""Searches the web with SearXNG if the config names a server, and otherwise with Brave."""
 
 import asyncio
 import html
@@ -48,7 +48,7 @@ class _BraveReply(msgspec.Struct):
     web: _Hits | None = None
 
 
-class Pace:
+class Throttle:
     """Spaces out the requests on each key that has met a rate limit. Paid plans rarely do, and are not held up."""
 
     def __init__(self) -> None:
@@ -64,11 +64,11 @@ class Pace:
             await asyncio.sleep(at - time.monotonic())
 
 
-async def search(tool: WebSearch, config: WebConfig, keyring: Keyring, client: Client, pace: Pace) -> str:
+async def search(tool: WebSearch, config: WebConfig, keyring: Keyring, client: Client, throttle: Throttle) -> str:
     if config.searxng_url:
         hits = await _searxng(tool, config.searxng_url, config.timeout, client)
     elif key := keyring.secret_for(Grant(BRAVE_KEY, config.brave_url.rstrip("/"), "")):
-        hits = await _brave(tool, config, key, client, pace)
+        hits = await _brave(tool, config, key, client, throttle)
     else:
         raise WebError(
             f"No search service is set up. The user can {_NEW_KEY}, "
@@ -80,7 +80,7 @@ async def search(tool: WebSearch, config: WebConfig, keyring: Keyring, client: C
 
 async def _searxng(tool: WebSearch, server: str, timeout: float, client: Client) -> list[_Hit]:
     url = server.rstrip("/").removesuffix("/search") + "/search"
-    response = await client.ask(url, {"q": tool.query, "format": "json"}, _JSON, timeout)
+    response = await client.query_service(url, {"q": tool.query, "format": "json"}, _JSON, timeout)
     reply = _decode(response, _Hits, f"SearXNG at {server}", _SEARXNG_ADVICE)
     if reply.unresponsive_engines and not reply.results:
         failures = "; ".join(": ".join(filter(None, engine)) for engine in reply.unresponsive_engines[:20])
@@ -88,17 +88,17 @@ async def _searxng(tool: WebSearch, server: str, timeout: float, client: Client)
     return reply.results
 
 
-async def _brave(tool: WebSearch, config: WebConfig, key: str, client: Client, pace: Pace) -> list[_Hit]:
+async def _brave(tool: WebSearch, config: WebConfig, key: str, client: Client, throttle: Throttle) -> list[_Hit]:
     if not (key.isascii() and key.isprintable()):
         raise WebError(f"{BRAVE_KEY} holds characters that no key has; the user can {_NEW_KEY} again.")
     url = config.brave_url.rstrip("/") + "/res/v1/web/search"
     query = {"q": tool.query, "count": str(tool.count)}
     for _ in range(_BRAVE_TRIES):
-        await pace.wait(key)
-        response = await client.ask(url, query, _JSON | {"X-Subscription-Token": key}, config.timeout)
+        await throttle.wait(key)
+        response = await client.query_service(url, query, _JSON | {"X-Subscription-Token": key}, config.timeout)
         if response.status != 429 or b"QUOTA_LIMITED" in response.body:  # that lasts for the month
             break
-        pace.slow_down(key)
+        throttle.slow_down(key)
     reply = _decode(response, _BraveReply, f"Brave Search at {config.brave_url}", _BRAVE_ADVICE)
     hits = reply.web.results[: tool.count] if reply.web else []
     return [_Hit(hit.url, _plain(hit.title), content=_plain(hit.description)) for hit in hits]

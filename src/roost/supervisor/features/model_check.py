@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from roost.builtin.epoch import destination
-from roost.builtin.models import CallObserver, ModelCall, ModelResponse, Models
+from roost.builtin.llm.models import CallObserver, ModelCall, ModelResponse, Models, destination
 from roost.core.driver import NO_AGENT, CallLog, OverBudget, Payer
 from roost.core.errors import RoostError
 from roost.core.events import EpochStarted, UsageReported

@@ -13,16 +13,18 @@ _NONE = Adjustments()
 
 
 class Refusals:
+    """Remembers which adjustments each model needed, and which warnings about them were given."""
+
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], Adjustments] = {}
-        self._told: set[tuple[str, str]] = set()  # an agent, or nobody in particular, and a warning
-        self._lost_reasoning: set[str] = set()  # agents whose reasoning was refused, and has not been taken since
+        self._warned: set[tuple[str, str]] = set()  # (agent id, or empty for all agents; warning)
+        self._lost_reasoning: set[str] = set()  # agents whose reasoning was refused, and not accepted since
 
     def known(self, endpoint: Endpoint, spec: Spec) -> Adjustments:
         return self._known.get(_key(endpoint, spec), _NONE)
 
     def accepted(self, agent_id: str, prompt: Prompt, spec: Spec) -> list[str]:
-        """Only a request that went through shows that its adjustments were the cure. Gives the new warnings."""
+        """Remembers an accepted request's adjustments, since only success proves them. Returns the new warnings."""
         if prompt.has_reasoning:
             self._lost_reasoning.discard(agent_id)
         if prompt.adjustments == _NONE:
@@ -31,10 +33,11 @@ class Refusals:
         self._known[_key(endpoint, spec)] = prompt.adjustments
         warnings = []
         for notice in notices(f"{endpoint.provider}:{endpoint.model}", prompt.adjustments, spec.max_tokens):
+            warned = (agent_id if notice.is_about_a_setting else "", notice.text)
             if agent_id == NO_AGENT:  # a person is asking, and no agent has heard yet
                 warnings.append(notice.text)
-            elif (told := (agent_id if notice.is_about_a_setting else "", notice.text)) not in self._told:
-                self._told.add(told)
+            elif warned not in self._warned:
+                self._warned.add(warned)
                 warnings.append(notice.text)
         return warnings
 
@@ -60,7 +63,7 @@ def next_try(prompt: Prompt, refusal: str, *, is_capped: bool) -> Adjustments | 
 
 
 def with_room_for_input(prompt: Prompt, failure: ModelError) -> Adjustments | None:
-    """An output limit that Roost chose may fill a small context by itself, on a server that counts it in."""
+    """Lowers an output limit that Roost chose, since on some servers it may fill a small context by itself."""
     size = failure.context_size
     if size and names_the_limit(failure.refusal) and MIN_CEILING <= size // 4 < (prompt.max_tokens or 0) // 2:
         return replace(prompt.adjustments, ceiling=size // 4)

@@ -1,4 +1,4 @@
-"""The lines of a conversation: what the model sees, with what is needed to cut and shorten it."""
+"""Defines the lines (messages) of a conversation as the model sees them, and estimates their size."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from roost.core import limits
 from roost.core.events import Attachment, Call
 from roost.core.images import Image
 from roost.core.text import clipped
@@ -15,8 +16,10 @@ from roost.providers.wire import AssistantEntry, Entry, ToolResultsEntry, UserEn
 
 # A weight is a size in bytes of text, of which a token has about four.
 WEIGHT_PER_TOKEN = 4
-_FRAMING = 40
-_IMAGE = 1600 * WEIGHT_PER_TOKEN
+_FRAMING_WEIGHT = 40
+_IMAGE_WEIGHT = 1600 * WEIGHT_PER_TOKEN
+_DOCUMENT_SHARE = 0.1  # of the context, for each document
+_MIN_DOCUMENT_CHARS = 150
 _NO_IMAGE = "\n[An image is not shown here.]"
 
 # `opening` begins a turn. `filler` is Roost's own, to keep the roles alternating.
@@ -24,6 +27,8 @@ Role = Literal["opening", "steering", "step", "reply", "results", "filler"]
 
 
 class Line(msgspec.Struct, frozen=True):
+    """One message of a conversation, with what is needed to drop or shorten it."""
+
     role: Role
     entry: Entry
     seq: int  # of the event that brought it
@@ -41,7 +46,9 @@ class Line(msgspec.Struct, frozen=True):
 
     @property
     def weight(self) -> int:
-        return sum(weight_of(text) + _FRAMING for text in self.texts) + _IMAGE * sum(map(len, self.images))
+        return sum(weight_of(text) + _FRAMING_WEIGHT for text in self.texts) + _IMAGE_WEIGHT * sum(
+            map(len, self.images)
+        )
 
     @property
     def has_images(self) -> bool:
@@ -51,30 +58,32 @@ class Line(msgspec.Struct, frozen=True):
         """Blocks, if it has images."""
         if not self.has_images:
             return self.entry
-        loaded = [[image for one in some if (image := load_image(one))] for some in self.images]
-        return self._with(self.texts, loaded)
+        loaded = [[image for image in map(load_image, group) if image] for group in self.images]
+        return self._entry_with(self.texts, loaded)
 
     def without_images(self) -> "Line":
         if not self.has_images:
             return self
-        texts = [text + _NO_IMAGE * len(some) for text, some in zip(self.texts, self.images, strict=True)]
-        return replace(self, entry=self._with(texts), images=())
+        texts = [text + _NO_IMAGE * len(group) for text, group in zip(self.texts, self.images, strict=True)]
+        return replace(self, entry=self._entry_with(texts), images=())
 
-    def shortened(self, most: int, originals: str) -> "Line":
+    def shortened(self, max_chars: int, originals: str) -> "Line":
         if isinstance(self.entry, AssistantEntry):
-            calls = [call if len(call.arguments) <= most else _without_arguments(call) for call in self.entry.calls]
-            return replace(self, entry=AssistantEntry(clipped(self.entry.text, most), calls))
+            calls = [
+                call if len(call.arguments) <= max_chars else _without_arguments(call) for call in self.entry.calls
+            ]
+            return replace(self, entry=AssistantEntry(clipped(self.entry.text, max_chars), calls))
         rest = f"the whole is in {self.original_in(originals)}" if isinstance(self.entry, UserEntry) else ""
-        return replace(self, entry=self._with([clipped(text, most, rest) for text in self.texts]))
+        return replace(self, entry=self._entry_with([clipped(text, max_chars, rest) for text in self.texts]))
 
     def original_in(self, directory: str) -> str:
         return f"{directory}/message-{self.seq}.txt"
 
-    def _with(self, texts: Sequence[str], images: Sequence[Sequence[Image]] = ()) -> Entry:
+    def _entry_with(self, texts: Sequence[str], images: Sequence[Sequence[Image]] = ()) -> Entry:
         parts = list(zip(texts, images or [()] * len(texts), strict=True))
         if isinstance(self.entry, ToolResultsEntry):
             paired = zip(self.entry.answers, parts, strict=True)
-            return ToolResultsEntry([replace(answer, text=text, images=some) for answer, (text, some) in paired])
+            return ToolResultsEntry([replace(answer, text=text, images=group) for answer, (text, group) in paired])
         return UserEntry(*parts[0])
 
 
@@ -83,7 +92,15 @@ def weight_of(text: str) -> int:
 
 
 def weight_of_tools(tools: Sequence[ToolSchema]) -> int:
-    return len(msgspec.json.encode(tools)) + _FRAMING * len(tools)
+    return len(msgspec.json.encode(tools)) + _FRAMING_WEIGHT * len(tools)
+
+
+def max_document_chars(spare_tokens: int | None) -> int:
+    """How long one document in a prompt may be."""
+    if spare_tokens is None:
+        return limits.PROMPT_DOCUMENT_CHARS
+    chars = min(limits.PROMPT_DOCUMENT_CHARS, int(spare_tokens * WEIGHT_PER_TOKEN * _DOCUMENT_SHARE))
+    return chars if chars >= _MIN_DOCUMENT_CHARS else 0
 
 
 def _without_arguments(call: Call) -> Call:
