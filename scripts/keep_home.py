@@ -97,7 +97,7 @@ def listings(fleet: Fleet) -> dict[str, object]:
     return json.loads(msgspec.json.encode(found))
 
 
-def _furnish(directory: Path, environ: dict[str, str]) -> None:
+def _populate(directory: Path, environ: dict[str, str]) -> None:
     for name, text in _FILES.items():
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
         (directory / name).write_text(text)
@@ -180,7 +180,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="roost-") as scratch, ScriptedModel(script) as model:
         directory = Path(scratch).resolve()
         environ = environ_for(directory, model)
-        _furnish(directory, environ)
+        _populate(directory, environ)
         fleet = Fleet(environ=environ)
         try:
             _populate(fleet, directory)

@@ -30,7 +30,7 @@ def save_top(home: Path, file: Path) -> None:
 async def _take() -> str:
     app = Top()
     async with app.run_test(size=SIZE) as pilot, asyncio.timeout(_PATIENCE_S):
-        while not (agent := app.desk.chosen) or agent.name != AGENT:
+        while not (agent := app.main_screen.chosen) or agent.name != AGENT:
             await pilot.press("space")
         await pilot.pause(2)  # for its transcript, and for those at work to get going
         return app.export_screenshot(simplify=True)

@@ -53,7 +53,7 @@ class Places(NamedTuple):
 
 def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Verdict:
     """Decide on a tool call. The path of a file tool must already be resolved."""
-    if mode == "auto" or _stays_in_roost(tool):
+    if mode == "auto" or _affects_only_roost(tool):
         return "allow"
     if mode == "readonly" and tool.effect not in ("read", "fetch"):
         return "refuse"
@@ -75,7 +75,7 @@ def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Ver
     return "allow" if _is_allowed_by(tool, allow) else "ask"
 
 
-def _stays_in_roost(tool: Tool) -> bool:
+def _affects_only_roost(tool: Tool) -> bool:
     match tool:
         case Spawn():
             # Another program need not ask before it acts, so starting it is a command.

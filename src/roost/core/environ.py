@@ -103,14 +103,14 @@ def for_cluster(environ: Mapping[str, str]) -> dict[str, str]:
 def for_isolation(inherited: Mapping[str, str], *, own_system: bool) -> dict[str, str]:
     """Drop the variables that name a path that is not visible in isolation. With `own_system`, no path is."""
 
-    def stays(name: str, value: str) -> bool:
+    def is_kept(name: str, value: str) -> bool:
         if name in ("HOME", "TMPDIR") or name.startswith("XDG_"):
             return False
         if own_system:
             return not (value.startswith("/") or name in ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "USER", "LOGNAME"))
         return name == "PATH" or not value.startswith("/") or value.startswith(_SYSTEM_DIRECTORIES)
 
-    return {name: value for name, value in inherited.items() if stays(name, value)}
+    return {name: value for name, value in inherited.items() if is_kept(name, value)}
 
 
 def for_worker(environ: Mapping[str, str]) -> dict[str, str]:

@@ -29,9 +29,9 @@ def key_bytes(name: str, *, application_cursor: bool = False) -> bytes | None:
     held = sum({_MODIFIERS[word] for word in re.findall("[a-z]+", parts[1].lower())})  # a bit mask
     key = parts[2].lower()
     modifiers = f";{held + 1}" if held else ""
-    if letter := _CURSOR_KEYS.get(key) or _FUNCTION_KEYS.get(key):
+    if final_byte := _CURSOR_KEYS.get(key) or _FUNCTION_KEYS.get(key):
         alone = "O" if application_cursor or key in _FUNCTION_KEYS else "["
-        return f"\x1b{'[1' + modifiers if held else alone}{letter}".encode()
+        return f"\x1b{'[1' + modifiers if held else alone}{final_byte}".encode()
     if number := _NUMBERED_KEYS.get(key) or _NUMBERED_FUNCTION_KEYS.get(key):
         return f"\x1b[{number}{modifiers}~".encode()
     alt, shift, ctrl = (held & _MODIFIERS[word] for word in ("alt", "shift", "ctrl"))

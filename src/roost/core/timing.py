@@ -57,11 +57,11 @@ def parse_timing(cron: str | None, every: str | float | None, at: str | None, tz
     if isinstance(every, str) and is_bare_number(every):
         count = every.strip()
         raise RoostError("invalid_input", f"every: {count} has no unit; write {count}s, {count}m, {count}h or {count}d")
-    for field, (unit, cycle, letter) in zip((timing.cron or "").split(), _CYCLES, strict=False):
+    for field, (unit, cycle, suffix) in zip((timing.cron or "").split(), _CYCLES, strict=False):
         step = max(map(int, re.findall(r"/(\d+)", field)), default=0)
         if step > cycle:
             why = f"does not mean every {step} {unit}, since cron starts counting again after {cycle}"
-            fix = f"use every {step}{letter} instead" if letter else "name the months instead"
+            fix = f"use every {step}{suffix} instead" if suffix else "name the months instead"
             raise RoostError("invalid_input", f"cron: {field[:60]!r} {why}; {fix}")
     return timing
 

@@ -96,8 +96,8 @@ def _parse(fields: list[str]) -> list[FileChange]:
     stream = iter(fields)
     for field in stream:
         if field.startswith(":"):
-            letter, name = field.split()[-1][0], next(stream)
-            statuses[next(stream) if letter == "R" else name] = _STATUSES.get(letter, "modified")
+            code, name = field.split()[-1][0], next(stream)
+            statuses[next(stream) if code == "R" else name] = _STATUSES.get(code, "modified")
             continue
         added, removed, name = field.split("\t", 2)
         old = None

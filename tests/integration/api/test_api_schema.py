@@ -76,13 +76,13 @@ def shape(document):
     return sorted(withheld)
 
 
-def furnish(roost):
+def populate(roost):
     """Gives what a path should name, by operation or by collection."""
     fleet = roost.fleet
     init(roost.work, readme="text")
     roost.model.script = lambda request: (
         "Done."
-        if request.step or not request.prompt.startswith("furnish")
+        if request.step or not request.prompt.startswith("prepare")
         else HttpError(400)
         if request.prompt.endswith("failure")
         else call("ask_user", question="Well?")
@@ -91,11 +91,11 @@ def furnish(roost):
     )
     ended = roost.run(name="a", worktree=True, approval="ask")
     asked = {
-        name: roost.run(name=name, text=f"furnish {kind}", approval="ask").request
+        name: roost.run(name=name, text=f"prepare {kind}", approval="ask").request
         for name, kind in [("approve", "approval"), ("deny", "approval"), ("answer", "question")]
     }
     create(roost, "cat", "terminal")
-    failed = roost.run(name="failed", text="furnish failure")
+    failed = roost.run(name="failed", text="prepare failure")
     for name in ("remove_agent", "untrash", "purge", "stop_agent"):
         fleet.create(name)
     fleet.create("open", open_to_mcp=True)
@@ -142,7 +142,7 @@ def test_generated_requests_get_only_documented_replies(roost):
     url = listen(roost, no_engine + '[prices."openai:scripted"]\ninput = 0\noutput = 0\n')
     token = roost.fleet.add_token("fuzzer", "full").token
     _, document = Http(url, token)("GET", "/api/openapi.json")
-    real = furnish(roost)
+    real = populate(roost)
     plan = {"withheld": shape(document), "real": real, "ended": real["messages"], "token": "fuzzer"}
     assert {"program", "check", "dir", "model", "environ", "create", "file"} <= {*plan["withheld"]}
     (roost.outside / "openapi.json").write_text(json.dumps(document))

@@ -36,7 +36,7 @@ class Person:
 
     @property
     def listed(self):
-        return [agent.name for agent in self.app.desk.listing.agents]
+        return [agent.name for agent in self.app.main_screen.listing.agents]
 
     async def waits(self, condition):
         deadline = time.monotonic() + PATIENCE_S
@@ -65,7 +65,7 @@ class Person:
         while pressed_on != self.listed:  # news may reorder the list between two keys
             pressed_on = self.listed
             await self.presses("home", *["down"] * pressed_on.index(name))
-        assert self.app.desk.chosen.name == name
+        assert self.app.main_screen.chosen.name == name
 
 
 @asynccontextmanager
@@ -349,7 +349,7 @@ async def test_families_filters_and_hostile_text(roost):
         await you.sees(f"Heard {SPELLED}", "group [b]theirs")
         assert "\x1b" not in you.shown
         you.types("/FAILED\r")
-        await you.waits(lambda: you.listed == ["broken"] and not you.app.desk.is_searching)
+        await you.waits(lambda: you.listed == ["broken"] and not you.app.main_screen.is_searching)
         await you.sees("▌ broken •")
         await you.presses("g", "down", "enter")
         await you.sees("No agent matches", "[b]theirs")

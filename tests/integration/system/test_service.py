@@ -44,7 +44,7 @@ class StandIn:
             (self.dir / name).chmod(0o755)
         roost.env["PATH"] = f"{self.dir}:{roost.env['PATH']}"
         self.log = self.dir / "journal"
-        self.keepers = []
+        self.launchers = []
 
     @property
     def calls(self):
@@ -53,8 +53,8 @@ class StandIn:
     def start(self, path):
         command, variables = read_unit(Path(path).read_text())
         with self.log.open("a") as log:
-            self.keepers.append(subprocess.Popen(command, env=variables, cwd="/", stderr=log, start_new_session=True))
-        return self.keepers[-1]
+            self.launchers.append(subprocess.Popen(command, env=variables, cwd="/", stderr=log, start_new_session=True))
+        return self.launchers[-1]
 
     def on(self, platform, *arguments, env=None):
         script = f"import sys, roost.cli.commands.daemon; sys.platform = {platform!r}; roost.cli.main()"
@@ -78,9 +78,9 @@ def read_unit(text):
 def manager(roost):
     stand_in = StandIn(roost)
     yield stand_in
-    for keeper in stand_in.keepers:
-        keeper.kill()
-        keeper.wait()
+    for launcher in stand_in.launchers:
+        launcher.kill()
+        launcher.wait()
     assert not stand_in.log.exists() or "Traceback" not in stand_in.log.read_text()
 
 
@@ -89,16 +89,18 @@ def successor(roost, pid=None):
     return until(lambda: (found := roost.fleet.status()) and found.pid != pid and found.pid, "a new supervisor")
 
 
-def waits_for_a_command(roost, keeper):
+def waits_for_a_command(roost, launcher):
     bell = str(roost.home / "run/bell")
 
     def holds_bell():
         try:
-            return bell in map(os.readlink, Path(f"/proc/{keeper.pid}/fd").iterdir())
+            return bell in map(os.readlink, Path(f"/proc/{launcher.pid}/fd").iterdir())
         except FileNotFoundError:
             return False
 
-    until(lambda: holds_bell() and psutil.Process(keeper.pid).status() == psutil.STATUS_SLEEPING, "the keeper to rest")
+    until(
+        lambda: holds_bell() and psutil.Process(launcher.pid).status() == psutil.STATUS_SLEEPING, "the launcher to rest"
+    )
     return roost.fleet.status() is None
 
 
@@ -150,13 +152,13 @@ def test_awkward_paths_and_other_homes(roost, manager):
     assert not found["active"]
     assert not (home / "roost.db").exists()
 
-    keeper = manager.start(found["path"])
+    launcher = manager.start(found["path"])
     try:
-        until(lambda: (home / "roost.db").exists(), "the keeper to start a supervisor")
-        assert psutil.Process(keeper.pid).cmdline()[0] == str(python / "bin/python")
-        assert psutil.Process(keeper.pid).environ()["TZ"] == AWKWARD
+        until(lambda: (home / "roost.db").exists(), "the launcher to start a supervisor")
+        assert psutil.Process(launcher.pid).cmdline()[0] == str(python / "bin/python")
+        assert psutil.Process(launcher.pid).environ()["TZ"] == AWKWARD
     finally:
-        keeper.kill()
+        launcher.kill()
         roost.cli("down", env=env)
 
     assert roost.json("service", "status", env={"ROOST_HOME": None}, code=1)["name"] == "roost.service"
@@ -218,14 +220,14 @@ def test_the_service_gets_on_with_commands_and_leaves_workers_alone(roost, manag
     receipt = roost.spawn(call("exec", command=GATED), "Done.")
     command, worker, supervisor = roost.pid_in("pid"), roost.fleet.agent("a").worker_pid, roost.fleet.status().pid
     unit = roost.json("service", "install")["path"]
-    keeper = manager.start(unit)
+    launcher = manager.start(unit)
     assert roost.fleet.status().pid == supervisor
 
     kill(supervisor)
     supervisor = successor(roost, supervisor)
-    keeper.terminate()
-    keeper.wait()
-    keeper = manager.start(unit)
+    launcher.terminate()
+    launcher.wait()
+    launcher = manager.start(unit)
     assert roost.fleet.up().pid == supervisor
     keyless = {"OPENAI_API_KEY": None, "ANTHROPIC_API_KEY": None}
     supervisor = roost.json("restart", env=keyless)["pid"]
@@ -236,13 +238,13 @@ def test_the_service_gets_on_with_commands_and_leaves_workers_alone(roost, manag
     assert roost.model.requests[-1].results == ["finished\n[exit code 0]"]
 
     kill(supervisor)
-    supervisor = roost.fleet.up().pid  # a race with the keeper
+    supervisor = roost.fleet.up().pid  # a race with the launcher
     kill(supervisor)
     successor(roost, supervisor)
 
     roost.fleet.down()
-    assert waits_for_a_command(roost, keeper)
-    kill(keeper.pid)
+    assert waits_for_a_command(roost, launcher)
+    kill(launcher.pid)
     assert waits_for_a_command(roost, manager.start(unit))
     supervisor = roost.fleet.up().pid
     kill(supervisor)
@@ -254,7 +256,7 @@ def test_a_supervisor_that_cannot_start_is_tried_again_unless_it_is_down(roost, 
     unit = roost.json("service", "install", "--no-start")["path"]
     roost.configure("not toml")
     manager.start(unit)
-    until(lambda: "config.toml" in manager.log.read_text(), "the keeper to say why")
+    until(lambda: "config.toml" in manager.log.read_text(), "the launcher to say why")
     roost.configure("")
     supervisor = successor(roost)
 

@@ -68,14 +68,14 @@ def test_frames_survive_any_split_and_one_that_is_cut_short_is_dropped(frames, c
 
 
 async def two_lanes(channel):
-    trunk = Multiplexer(channel)
-    lanes = [until_lost(trunk.lane(number)) for number in (0, 1)]
-    return (await asyncio.gather(*lanes, trunk.pump(lambda control: None)))[:2]
+    multiplexer = Multiplexer(channel)
+    lanes = [until_lost(multiplexer.lane(number)) for number in (0, 1)]
+    return (await asyncio.gather(*lanes, multiplexer.pump(lambda control: None)))[:2]
 
 
-def on_a_trunk(sent):
-    trunk = Multiplexer(channel_into(stream := bytearray()))
-    lanes = [trunk.lane(number) for number in range(3)]
+def on_a_multiplexer(sent):
+    multiplexer = Multiplexer(channel_into(stream := bytearray()))
+    lanes = [multiplexer.lane(number) for number in range(3)]
     for number, frame in sent:
         lanes[number].send(frame) if frame else lanes[number].close()
     return bytes(stream)
@@ -83,9 +83,9 @@ def on_a_trunk(sent):
 
 @some
 @given(st.lists(st.tuples(st.integers(0, 2), FRAMES | st.none()), max_size=6), CUTS)
-def test_each_lane_of_a_trunk_gets_its_own_frames_until_it_is_closed(sent, cuts):
+def test_each_lane_of_a_multiplexer_gets_its_own_frames_until_it_is_closed(sent, cuts):
     expected = [[frame for lane, frame in sent if lane == number] + [None] for number in (0, 1)]
-    assert carried(split_at(on_a_trunk(sent), cuts), two_lanes) == [each[: each.index(None)] for each in expected]
+    assert carried(split_at(on_a_multiplexer(sent), cuts), two_lanes) == [each[: each.index(None)] for each in expected]
 
 
 @some
@@ -93,7 +93,7 @@ def test_each_lane_of_a_trunk_gets_its_own_frames_until_it_is_closed(sent, cuts)
 def test_a_damaged_stream_at_worst_loses_the_link(frame, at, mask):
     body = damaged(encode(frame), at, mask)
     assert len(carried([len(body).to_bytes(4) + body], until_lost)) <= 1
-    assert sum(map(len, carried([damaged(on_a_trunk([(0, frame)]), at, mask)], two_lanes))) <= 1
+    assert sum(map(len, carried([damaged(on_a_multiplexer([(0, frame)]), at, mask)], two_lanes))) <= 1
 
 
 NAMES = st.sampled_from(["a", "b c", "é", ".x", "\n", os.fsdecode(b"\xff")])

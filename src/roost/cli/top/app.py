@@ -44,7 +44,7 @@ class Top(App[None]):
         self._denied_at: float | None = None  # when `d` was last pressed
         self._typing = TypingDetector()
         self._last_action: Action | None = None
-        self.desk = MainScreen(self._fleet, None if everyone else group)
+        self.main_screen = MainScreen(self._fleet, None if everyone else group)
         self.animation_level = "none"
         self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_COLOURS, themes.LIGHT_COLOURS
         self.register_theme(themes.DARK)
@@ -52,7 +52,7 @@ class Top(App[None]):
         self.theme = theme
 
     def get_default_screen(self) -> MainScreen:
-        return self.desk
+        return self.main_screen
 
     def on_mount(self) -> None:
         self.action_reconnect()
@@ -62,12 +62,12 @@ class Top(App[None]):
             if self._denied_at == self._pressed_at and event.time - self._denied_at < NEXT_LETTER_S:
                 self._require_second_enter(event)
             self._pressed_at = event.time
-            self.desk.hide_notice()
-            if not self.desk.is_active:  # a second `y` to a dialog is not for the request beneath it
-                self.desk.preview.card.restart_reading_time(event.time)
-            has_text_box = self.desk.is_searching or isinstance(self.screen, Form)
+            self.main_screen.hide_notice()
+            if not self.main_screen.is_active:  # a second `y` to a dialog is not for the request beneath it
+                self.main_screen.preview.card.restart_reading_time(event.time)
+            has_text_box = self.main_screen.is_searching or isinstance(self.screen, Form)
             if not has_text_box and self._typing.is_typing(event.character, event.time):
-                self.desk.show_notice(
+                self.main_screen.show_notice(
                     "That looks like typing, so it did nothing. Pause, then s writes a message.", "problem"
                 )
                 return
@@ -83,10 +83,10 @@ class Top(App[None]):
             )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return not self.desk.is_searching or action == "quit"
+        return not self.main_screen.is_searching or action == "quit"
 
     def action_reconnect(self) -> None:
-        if not self.desk.roster:
+        if not self.main_screen.roster:
             self.run_worker(self._watch(), group="watch", exclusive=True)
 
     async def _watch(self) -> None:
@@ -94,11 +94,11 @@ class Top(App[None]):
             async with aclosing(follow_agents(self._fleet)) as updates:
                 async for update in updates:
                     if update:
-                        self.desk.apply_update(update)
+                        self.main_screen.apply_update(update)
                     else:
-                        self.desk.show_disconnected(_why_lost())
+                        self.main_screen.show_disconnected(_why_lost())
         except RoostError as error:
-            self.desk.show_disconnected(wording.blank("Not connected", error.message, ("u", "try again")))
+            self.main_screen.show_disconnected(wording.blank("Not connected", error.message, ("u", "try again")))
 
     def action_toggle_theme(self) -> None:
         self.theme = "light" if self.current_theme.dark else "dark"
@@ -107,43 +107,47 @@ class Top(App[None]):
         await self.push_screen(dialogs.Help([(key.shown, key.meaning) for key in KEYS]))
 
     def action_toggle_all(self) -> None:
-        self._group = self.desk.wanted.group or self._group
+        self._group = self.main_screen.wanted.group or self._group
         if not self._group:
-            self.desk.show_notice("All groups are shown; g chooses one.")
-        self.desk.set_filter(group=None if self.desk.wanted.group else self._group)
+            self.main_screen.show_notice("All groups are shown; g chooses one.")
+        self.main_screen.set_filter(group=None if self.main_screen.wanted.group else self._group)
 
     async def action_choose_group(self) -> None:
-        counts, current = self.desk.groups(), self.desk.wanted.group
+        counts, current = self.main_screen.groups(), self.main_screen.wanted.group
         groups = [None, *sorted(counts)]
         options = [
             Text.assemble(one_line(g, 60), (f"  {counts[g]}", themes.MUTED)) if g else Text("All groups")
             for g in groups
         ]
         place = groups.index(current) if current in groups else 0
-        await self.push_screen(dialogs.Choice("Group", options, place, lambda n: self.desk.set_filter(group=groups[n])))
+        await self.push_screen(
+            dialogs.Choice("Group", options, place, lambda n: self.main_screen.set_filter(group=groups[n]))
+        )
 
     def action_open(self) -> None:
-        if self.desk.chosen:
-            self.desk.enlarge(True)
+        if self.main_screen.chosen:
+            self.main_screen.enlarge(True)
             self.action_mark_read()
 
     def action_mark_read(self) -> None:
         async def mark(name: str, through: int) -> None:
             await mark_read(self._fleet, name, through)
 
-        if (agent := self.desk.chosen) and agent.unread and self.desk.roster:
-            self._attempt(partial(mark, agent.name, self.desk.roster.seq))
+        if (agent := self.main_screen.chosen) and agent.unread and self.main_screen.roster:
+            self._attempt(partial(mark, agent.name, self.main_screen.roster.seq))
 
     async def action_approve(self, always: bool) -> None:
-        card = self.desk.preview.card
+        card = self.main_screen.preview.card
         if not card.request or card.request.kind != "approval":
-            self.desk.show_notice("This is a question; s answers it." if card.request else "No request is shown.")
+            self.main_screen.show_notice(
+                "This is a question; s answers it." if card.request else "No request is shown."
+            )
         elif always and not card.request.pattern:
-            self.desk.show_notice("No rule could cover exactly this request; y approves it once.", "problem")
+            self.main_screen.show_notice("No rule could cover exactly this request; y approves it once.", "problem")
         elif card.sheet.is_cut:
             await self.push_screen(dialogs.Review(card.request, self._approve, self._deny))
         elif not self._approve(card, always):
-            self.desk.show_notice(
+            self.main_screen.show_notice(
                 "Not approved: the key came too soon. Read the request, then press it again.", "problem"
             )
 
@@ -161,10 +165,10 @@ class Top(App[None]):
         return True
 
     async def action_deny(self) -> None:
-        if request := self.desk.preview.card.request:
+        if request := self.main_screen.preview.card.request:
             await self._deny(request)
         else:
-            self.desk.show_notice("No request is shown.")
+            self.main_screen.show_notice("No request is shown.")
 
     async def _deny(self, request: Request) -> None:
         async def deny(reason: str) -> str:
@@ -185,10 +189,10 @@ class Top(App[None]):
             sent = f"Steering {agent.name}." if steer else f"Queued for {agent.name}."
             return receipt.error or receipt.reply or sent  # a command has its reply at once
 
-        if not (agent := self.desk.chosen):
+        if not (agent := self.main_screen.chosen):
             return
         # Both forms share a draft, so an answer that came too late can still be sent as a message.
-        if (request := self.desk.preview.card.request) and request.kind == "question":
+        if (request := self.main_screen.preview.card.request) and request.kind == "question":
             await self._ask(agent.id, "", [("Answer", "")], {"answer": partial(answer, request)}, request)
         else:
             offers: dict[str, Action] = {"send": partial(send, agent, steer=False)}
@@ -200,8 +204,8 @@ class Top(App[None]):
         from roost.cli.top.spawning import spawn
 
         async def start(task: str, name: str, options: str) -> str:
-            receipt = await spawn(self._fleet, self.desk.wanted.group, task, name, options)
-            self.desk.choose_when_listed(receipt.agent)
+            receipt = await spawn(self._fleet, self.main_screen.wanted.group, task, name, options)
+            self.main_screen.choose_when_listed(receipt.agent)
             return "; ".join([f"Spawned {receipt.agent}", *receipt.warnings])
 
         fields = [
@@ -245,7 +249,7 @@ class Top(App[None]):
             await self._fleet.remove(self._name_of(agent))
             return f"Removed {agent.name}; `roost trash restore {agent.name}` brings it back."
 
-        if agent := self.desk.chosen:
+        if agent := self.main_screen.chosen:
             detail = "Its messages are cancelled, and it goes to the trash with its files."
             act = partial(self._attempt, partial(remove, agent))
             await self.push_screen(dialogs.Confirmation(f"Remove {agent.name}?", detail, "remove", act))
@@ -254,13 +258,13 @@ class Top(App[None]):
         async def show(name: str) -> str | None:
             if not (diff := await self._fleet.diff(name)).files:
                 return f"{name} has changed nothing."
-            if self.desk.is_active:
+            if self.main_screen.is_active:
                 others = "".join(f", with the work of {part.agent}" for part in diff.parts[:-1])
                 title = f"{name}{others}  +{diff.added} -{diff.removed}"
                 await self.push_screen(dialogs.Reader(title, diff_lines(diff)))
             return None
 
-        if agent := self.desk.chosen:
+        if agent := self.main_screen.chosen:
             self._attempt(partial(show, agent.name))
 
     def action_attach(self) -> None:
@@ -268,7 +272,7 @@ class Top(App[None]):
             await self._fleet.keys(name)  # starts the program, or says why not
             with self.suspend():
                 last_line = _run_attach(name)
-            self.desk.preview.card.present()
+            self.main_screen.preview.card.present()
             return last_line
 
         self._on_chosen(attach)
@@ -295,17 +299,17 @@ class Top(App[None]):
         drafts = self._drafts.pop(subject, [""] * len(labels))
         fields = [Field(*label, draft) for label, draft in zip(labels, drafts, strict=True)]
         actions = [(label, partial(submit, action)) for label, action in offers.items()]
-        form = Form(title, fields, actions, request, partial(self.desk.show_notice, kind="problem"))
+        form = Form(title, fields, actions, request, partial(self.main_screen.show_notice, kind="problem"))
         await self.push_screen(form, keep_draft)
 
     def _name_of(self, agent: AgentInfo) -> str:
         """Return an agent's name, unless it was removed while a dialog was open: another may have the name by now."""
-        if self.desk.roster and agent.id not in self.desk.roster.agents:
+        if self.main_screen.roster and agent.id not in self.main_screen.roster.agents:
             raise RoostError("not_found", f"{agent.name} has been removed")
         return agent.name
 
     def _on_chosen(self, action: Action) -> None:
-        if agent := self.desk.chosen:
+        if agent := self.main_screen.chosen:
             self._typing.unless_a_word_follows(partial(self._attempt, partial(action, agent.name)))
 
     def _attempt(self, action: Action) -> None:
@@ -315,7 +319,7 @@ class Top(App[None]):
             try:
                 await self._perform(action)
             except RoostError as error:
-                self.desk.show_notice(error.message, "problem")
+                self.main_screen.show_notice(error.message, "problem")
 
         self.run_worker(attempt())
 
@@ -324,7 +328,7 @@ class Top(App[None]):
             raise RoostError("unavailable", "the supervisor was stopped; `roost up` starts it")
         self._last_action = action
         if (notice := await action(*texts)) and action is self._last_action:  # a later action may undo it
-            self.desk.show_notice(notice)
+            self.main_screen.show_notice(notice)
 
 
 def _why_lost() -> Text:

@@ -8,12 +8,12 @@ from roost.config.profiles import Profile
 def without_prompt(given: Sequence[str], profile: Profile) -> list[str]:
     """Return the arguments that may be given again when a CLI's conversation is resumed."""
 
-    def stays(first: str) -> bool:
+    def is_kept(first: str) -> bool:
         if first.startswith("-") and first != "--":
             return first.partition("=")[0] not in profile.first_only
         return not profile.bare_prompt
 
-    return [word for group in _grouped(list(given), profile) if stays(group[0]) for word in group]
+    return [word for group in _grouped(list(given), profile) if is_kept(group[0]) for word in group]
 
 
 def _grouped(words: list[str], profile: Profile) -> Iterator[list[str]]:

@@ -54,9 +54,9 @@ def alert_for(db: Transaction, event: EventRow, data: e.EventData, message: Mess
         case e.ProgramRestarting(attempt, None):
             text = f"Its program ended again after {attempt - 1} restarts."
             return Alert(event_key, "failed", f"{agent} was given up", text, f"roost start {agent}")
-        case e.AgentRaised("import" | "__init__" | "setup" | "run") if _stays_down(db, event.agent_id):
+        case e.AgentRaised("import" | "__init__" | "setup" | "run") if _is_not_restarted(db, event.agent_id):
             return Alert(event_key, "failed", f"{agent} crashed", data.summary, f"roost show {agent}")
-        case e.ProgramExited(detail, mishap=True) if _stays_down(db, event.agent_id):
+        case e.ProgramExited(detail, mishap=True) if _is_not_restarted(db, event.agent_id):
             return Alert(event_key, "failed", f"{agent} crashed", detail, f"roost show {agent}")
         case e.ScheduleMoved(schedule, _, str(why)) if why != BY_A_PERSON and not _ends_a_run(db):
             return Alert(event_key, "failed", f"a schedule of {agent} is paused", why, f"roost cron resume {schedule}")
@@ -122,7 +122,7 @@ def _ending_alert(db: Transaction, message: MessageRow, ended: e.MessageEnded) -
     return Alert(key, "cap", f"{agent} reached a cap", text, advice, "limit")
 
 
-def _stays_down(db: Transaction, agent_id: str) -> bool:
+def _is_not_restarted(db: Transaction, agent_id: str) -> bool:
     """Whether a crash needs its own alert: the agent has no message to fail, and no restarts to run out of.
 
     Only a Python agent works without a message.

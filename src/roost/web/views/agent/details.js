@@ -60,14 +60,14 @@ export function detailsTab(current, signal) {
 
 /** @param {Evidence} report @param {Agent} agent */
 function reportRow(report, { outcome, stopped }) {
-  const standing = report.decides ? "decides" : report.expired ? "expired" : "outranked";
+  const effect = report.decides ? "decides" : report.expired ? "expired" : "outranked";
   return h(
     "div",
     report.decides ? "report" : "report context",
     badge(stateLook({ ...report, outcome, stopped })),
     h("code", null, plain(report.source)),
     h("span", "detail", advice(report.detail ?? "")),
-    h("span", "muted", standing, report.age_s >= 1 && [", from ", age(Date.now() / 1000 - report.age_s, " ago")]),
+    h("span", "muted", effect, report.age_s >= 1 && [", from ", age(Date.now() / 1000 - report.age_s, " ago")]),
   );
 }
 
