@@ -50,11 +50,11 @@ def name_of(number: int) -> str:
     return f"agent-{number}"
 
 
-def lay_out(agents: int, home: Path, cache: Path) -> None:
-    """The database is built only if `cache` does not have it."""
+def lay_out(agents: int, home: Path, cache_dir: Path) -> None:
+    """The database is built only if `cache_dir` does not have it."""
     recipe = sha256(Path(__file__).read_bytes() + repr(MIGRATIONS).encode()).hexdigest()[:12]
-    if not (built := cache / f"{agents}-{recipe}.db").exists():
-        cache.mkdir(parents=True, exist_ok=True)
+    if not (built := cache_dir / f"{agents}-{recipe}.db").exists():
+        cache_dir.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:
             draft = shutil.move(_build(agents, Path(scratch)), built.with_suffix(".draft"))
         Path(draft).rename(built)
