@@ -15,7 +15,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 (EXTRAS,) = (Requirement(line).extras for line in PROJECT["optional-dependencies"]["all"])
 LINES = [*PROJECT["dependencies"], *(line for extra in EXTRAS for line in PROJECT["optional-dependencies"][extra])]
 REQUIREMENTS = [each for each in map(Requirement, LINES) if each.name != "chardet"]  # which only Python 3.14 gets
-TOOLS = ("hypothesis", "pytest", "pytest-timeout")
+TOOLS = ("hypothesis", "pytest", "pytest-timeout", "pytest-xdist")
 
 # Ordinary tests, with the dependencies that each puts to work. The first four are a turn of each kind of agent.
 TRIALS = {
@@ -32,14 +32,20 @@ TRIALS = {
     "test_macos.py::test_an_authority_in_the_keychain_is_trusted": "truststore",
     "test_mcp_client.py::test_tools_are_listed_called_and_bounded": "anyio mcp mcp-types",
     "test_mcp_server.py::test_over_http_every_request_needs_a_token_and_has_its_scope": "starlette uvicorn",
-    "real/test_mcp_servers.py::test_http_through_a_restart_and_an_outage[streamableHttp-http-mcp]": "httpx2",
+    "test_mcp_servers.py::test_http_through_a_restart_and_an_outage[streamableHttp-http-mcp]": "httpx2",
     "test_memory.py::test_loose_answers_are_repaired_and_failed_ones_lose_nothing": "json-repair",
-    "test_schedules.py::test_a_change_of_the_clocks_neither_doubles_nor_drops_a_run": "cronsim tzdata",
+    "test_timing.py::test_a_change_of_the_clocks_neither_doubles_nor_drops_a_run": "cronsim tzdata",
     "test_secrets.py::test_a_locked_file_holds_a_result_back_until_it_can_be_masked": "click cryptography keyring",
-    "test_skills.py::test_files_as_people_write_them": "pyyaml",
+    "test_skill_discovery.py::test_files_as_people_write_them": "pyyaml",
     "test_top.py::test_those_in_need_come_first_and_only_opening_marks_read": "rich textual",
     "test_web.py::test_html_becomes_markdown": "beautifulsoup4 markdownify",
 }
+
+
+def node_id(trial):
+    name, separator, test = trial.partition("::")
+    (file,) = (ROOT / "tests").rglob(name)
+    return f"{file}{separator}{test}"
 
 
 def floor_of(requirement):
@@ -71,6 +77,6 @@ def test_the_wheel_passes_the_trials(end, version, tmp_path):
     uv("build", "--wheel", "--python", python, "--out-dir", tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
     uv("pip", "install", "--python", python, f"{wheel}[all]", *pins, *tools)
-    trials = [f"tests/{trial}" for trial in TRIALS]
-    options = ["-m", "", "-p", "no:cacheprovider", "--basetemp", tmp_path / "t", "--tb=short", "--durations=5"]
+    trials = [node_id(trial) for trial in TRIALS]
+    options = ["-p", "no:cacheprovider", "--basetemp", tmp_path / "t", "--tb=short", "--durations=5"]
     run(python, "-m", "pytest", *options, *trials, PYTHONTZPATH="")  # so that zones come from tzdata

@@ -34,7 +34,7 @@ class Aging:
         """Returns the names of an agent's children by id, including those in the trash."""
         return dict(self._db.execute("SELECT id, name FROM agents WHERE parent_id = ? AND NOT erasing", (agent_id,)))
 
-    def setups_with(self, text: str) -> list[str]:
+    def specs_containing(self, text: str) -> list[str]:
         """Returns the resolved specs, as JSON, of the agents and running turns whose spec contains `text`."""
         running = "messages INDEXED BY open_messages WHERE ended_at IS NULL AND"
         sql = f"SELECT setup FROM agents WHERE instr(setup, ?1) UNION SELECT setup FROM {running} instr(setup, ?1)"

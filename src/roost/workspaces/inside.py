@@ -23,10 +23,10 @@ from roost.workspaces import (
     filters,
     git_crypt,
     gitlinks,
-    parcels,
     places,
     populate,
     setup_marks,
+    sidecars,
     submodule_commits,
     untracked_files,
 )
@@ -81,11 +81,11 @@ async def _fetch_commits(request: FetchCommits, incoming: str, outgoing: str) ->
         response.others = sorted({*branches.split(), *(await git.line("stash", "list", "--format=%H")).split()})
     if tips := sorted({tip for tip in (response.head, response.tip, *response.others) if tip}):
         response.bundled = await bundles.write(git, f"{outgoing}/{BUNDLE}", tips, request.known)
-        async with parcels.temporary(outgoing) as sidecar:
-            await parcels.add_lfs_history(git, sidecar, tips, request.known)
+        async with sidecars.temporary(outgoing) as sidecar:
+            await sidecars.add_lfs_history(git, sidecar, tips, request.known)
             if response.head:
                 response.submodules = await submodule_commits.export_commits(git, tree.base, request.held, sidecar)
-            response.has_parcel = parcels.pack(sidecar, f"{outgoing}/{SIDECAR}")
+            response.has_parcel = sidecars.pack(sidecar, f"{outgoing}/{SIDECAR}")
     return response
 
 
@@ -118,8 +118,8 @@ async def _check_filters(request: CheckFilters) -> GitResponse:
 
 @asynccontextmanager
 async def _populator(top: str, clone: Git, incoming: str, scratch: str) -> AsyncIterator[populate.WorkerPopulator]:
-    async with parcels.temporary(scratch) as sidecar:
-        parcels.unpack(f"{incoming}/{SIDECAR}", sidecar)
+    async with sidecars.temporary(scratch) as sidecar:
+        sidecars.unpack(f"{incoming}/{SIDECAR}", sidecar)
         yield populate.WorkerPopulator(top, clone, sidecar)
 
 

@@ -11,7 +11,7 @@ import shutil
 from dataclasses import dataclass, field
 
 from roost.core.errors import RoostError
-from roost.workspaces import bundles, filters, git_crypt, gitlinks, lfs, parcels, places, submodules
+from roost.workspaces import bundles, filters, git_crypt, gitlinks, lfs, places, sidecars, submodules
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown, summarize_paths
 from roost.workspaces.gitlinks import UserSubmodules
@@ -38,7 +38,7 @@ class HostPopulator:
         copy = await self.copies.holding(path, commit)
         if git := await gitlinks.checked_out_at(Git(self.top, self.copies.environ), path):
             if copy and not await git.commit_of(commit):
-                await parcels.copy_commit(copy, git, commit, await git.commit_of("HEAD"))
+                await sidecars.copy_commit(copy, git, commit, await git.commit_of("HEAD"))
         elif copy and shown(path) == path:
             git = await init_repository(copy, f"{self.top}/{path}", "main")
             if self.private:
@@ -62,7 +62,7 @@ class HostPopulator:
             await lfs.check_installed(source)
         if filters.LFS in names and self.private:
             await lfs.configure(git)
-            missing = await parcels.import_lfs_objects(git, await lfs.store(source), commit)
+            missing = await sidecars.import_lfs_objects(git, await lfs.store(source), commit)
             if missing and not await lfs.is_partial(source):
                 fix = f"run `git lfs fetch` for that commit in {where}"
                 raise RoostError(
@@ -96,12 +96,12 @@ class WorkerPopulator:
         names = await filters.used(git, commit)
         if filters.LFS in names:
             await lfs.configure(git)
-            await parcels.import_lfs_objects(git, self.sidecar, commit)
+            await sidecars.import_lfs_objects(git, self.sidecar, commit)
         if donor:
             await git_crypt.unlock(git, await git_crypt.keys_for(names, [places.git_file(donor)]), configure=True)
 
     async def submodule(self, path: str, commit: str) -> None:
-        bundle, donor = parcels.bundle_of(self.sidecar, path), None
+        bundle, donor = sidecars.bundle_of(self.sidecar, path), None
         if not (git := await gitlinks.checked_out_at(Git(self.top, self.clone.environ), path)):
             donor = await gitlinks.checked_out_at(self.clone, path)
             if not (await asyncio.to_thread(os.path.exists, bundle) or (donor and await donor.commit_of(commit))):

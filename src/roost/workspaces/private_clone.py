@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, Tree
 from roost.system.background import to_the_end
-from roost.workspaces import branches, bundles, changes, gitlinks, history, parcels, places, submodule_commits
+from roost.workspaces import branches, bundles, changes, gitlinks, history, places, sidecars, submodule_commits
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown
 from roost.workspaces.requests import (
@@ -119,15 +119,15 @@ class Clone:
     async def _send_sidecar(self, git: Git, commit: str, exchange: Transfer) -> None:
         """Packs the submodule commits and LFS objects that the clone needs to check out the commit."""
         tree, copies = self.tree, gitlinks.UserSubmodules(self.tree.repo, self.tree.checkout, self.environ)
-        async with parcels.temporary(os.path.dirname(exchange.outgoing)) as sidecar:
-            await parcels.add_lfs_objects(git, sidecar, commit, tree.base)
+        async with sidecars.temporary(os.path.dirname(exchange.outgoing)) as sidecar:
+            await sidecars.add_lfs_objects(git, sidecar, commit, tree.base)
             if await submodule_commits.user_may_have_any(tree):
                 async for path, copy, old, new in gitlinks.moved(git, tree.base, commit, copies):
                     if copy:
                         since = old if path in tree.submodules else None
-                        await bundles.write(copy, parcels.bundle_of(sidecar, path), [new], filter(None, [since]))
-                        await parcels.add_lfs_objects(copy, sidecar, new, since)
-            await to_the_end(asyncio.to_thread(parcels.pack, sidecar, exchange.outgoing_sidecar))
+                        await bundles.write(copy, sidecars.bundle_of(sidecar, path), [new], filter(None, [since]))
+                        await sidecars.add_lfs_objects(copy, sidecar, new, since)
+            await to_the_end(asyncio.to_thread(sidecars.pack, sidecar, exchange.outgoing_sidecar))
 
     async def _receive(
         self, git: Git, request: FetchCommits, response: GitResponse, tips: list[str], exchange: Transfer
@@ -135,10 +135,10 @@ class Clone:
         if not (self.tree.filters or response.has_parcel):
             await bundles.read_untrusted(git, exchange.incoming, tips)
             return
-        async with parcels.temporary(os.path.dirname(exchange.incoming)) as sidecar:
-            await to_the_end(asyncio.to_thread(parcels.unpack, exchange.incoming_sidecar, sidecar))
+        async with sidecars.temporary(os.path.dirname(exchange.incoming)) as sidecar:
+            await to_the_end(asyncio.to_thread(sidecars.unpack, exchange.incoming_sidecar, sidecar))
             await submodule_commits.import_commits(git, self.tree, response.submodules, request.held, sidecar)
-            await parcels.import_commits(git, exchange.incoming, sidecar, tips, request.known)
+            await sidecars.import_commits(git, exchange.incoming, sidecar, tips, request.known)
 
     async def _move_branch(self, git: Git, new: str) -> None:
         """Updates the agent's branch. The agent may rewrite its own commits, but not drop a person's."""

@@ -8,7 +8,7 @@ from functools import partial
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
 from roost.system.background import to_the_end
-from roost.workspaces import bundles, changes, gitlinks, parcels
+from roost.workspaces import bundles, changes, gitlinks, sidecars
 from roost.workspaces.git import Git, shown, summarize_paths
 from roost.workspaces.gitlinks import UserSubmodules
 from roost.workspaces.requests import SubmoduleCommits
@@ -50,8 +50,8 @@ async def export_commits(git: Git, base: str, known: Mapping[str, list[str]], si
         # The reflog covers the stash and what the parent's earlier commits name. HEAD is sent even if pushed.
         tips = await _tips(inner, ["--branches", "--reflog", "--not", "--remotes", *known_here])
         if tips := sorted({*tips, *await _tips(inner, ["HEAD", pinned, "--not", *known_here])}):
-            await bundles.write(inner, parcels.bundle_of(sidecar, path), tips, known_here)
-            await parcels.add_lfs_history(inner, sidecar, tips, known_here)
+            await bundles.write(inner, sidecars.bundle_of(sidecar, path), tips, known_here)
+            await sidecars.add_lfs_history(inner, sidecar, tips, known_here)
             work.tips[path] = tips
     return work
 
@@ -63,7 +63,7 @@ async def import_commits(
     copies = UserSubmodules(tree.repo, tree.checkout, git.environ)
     for path, known_here in known.items():
         if (tips := work.tips.get(path)) and (copy := await copies.first(path)):
-            await parcels.import_commits(copy, parcels.bundle_of(sidecar, path), sidecar, tips, known_here)
+            await sidecars.import_commits(copy, sidecars.bundle_of(sidecar, path), sidecar, tips, known_here)
             await to_the_end(_update_refs(copy, _ref_prefix(tree), tips))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from roost.core.errors import RoostError
 from roost.system.background import to_the_end
-from roost.workspaces import gitlinks, history, parcels, places
+from roost.workspaces import gitlinks, history, places, sidecars
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, explained, shown
 from roost.workspaces.gitlinks import UserSubmodules
@@ -83,7 +83,7 @@ async def _update(git: Git, old: str, new: str, copies: UserSubmodules) -> list[
             continue
         head = await inner.commit_of("HEAD")
         if holder != inner:
-            await parcels.copy_commit(holder, inner, commit, head)
+            await sidecars.copy_commit(holder, inner, commit, head)
         if why := await _advance(inner, head, before, commit):
             warnings.append(f"{subject} was left as it is, since {why}; bring it to {commit[:12]} yourself")
             skipped.append(f"{path}/")

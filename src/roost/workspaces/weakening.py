@@ -50,7 +50,7 @@ class _Repository(NamedTuple):
         return found.output.decode(errors="replace")
 
 
-async def doubt_about(
+async def find_baseline(
     git: Git, copies: gitlinks.UserSubmodules, base: str, commit: str, check: str, subdir: str
 ) -> Baseline | None:
     """Returns the commits to check again, or None if the agent changed none of the check's files."""

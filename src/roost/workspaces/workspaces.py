@@ -140,7 +140,7 @@ class Workspaces:
         return TargetUpdate(places.at_repo(tree.repo, environ), tree, self._locks, target, old, new)
 
     @asynccontextmanager
-    async def laid_out(
+    async def fresh_checkout(
         self, tree: Tree, location: str, commit: str, environ: Mapping[str, str], *, worker: GitWorker | None = None
     ) -> AsyncIterator[str]:
         """Yields the path of a fresh checkout of the commit. `location` is deleted before and after."""

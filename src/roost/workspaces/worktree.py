@@ -12,10 +12,10 @@ from roost.workspaces import (
     agent_branch,
     changes,
     gitlinks,
-    parcels,
     places,
     populate,
     setup_marks,
+    sidecars,
     submodule_commits,
     untracked_files,
 )
@@ -109,7 +109,7 @@ class Worktree:
             return
         known = [self.tree.base, await changes.target_of(git, self.tree) or self.tree.base]
         known_by_path = await submodule_commits.known_commits(git, self.tree, known)
-        async with parcels.temporary() as sidecar:
+        async with sidecars.temporary() as sidecar:
             work = await submodule_commits.export_commits(git, self.tree.base, known_by_path, sidecar)
             await submodule_commits.import_commits(git, self.tree, work, known_by_path, sidecar)
         await submodule_commits.check_imported(git, self.tree, work, "HEAD")

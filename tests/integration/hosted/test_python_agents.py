@@ -1,6 +1,7 @@
 """The `python` kind, and the `task` and `thread` runtimes."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from harness import alive, kill, until
+from paths import FAKES
 from python_agents import AGENTS, create, say
 from roost import RoostError
 
@@ -276,3 +278,15 @@ def test_bad_classes(roost):
             assert (receipt.status, cause in receipt.error) == ("failed", True), receipt.error
             assert len(roost.events("program.started", receipt.agent)) == 1
     until(lambda: roost.fleet.status().workers == 0)
+
+
+def test_a_worker_that_cannot_host_fails_the_message_instead_of_leaving_it_running(roost):
+    (site := roost.outside / "site").mkdir()
+    shutil.copy(FAKES / "broken_host_site.py", site / "sitecustomize.py")
+    roost.env["PYTHONPATH"] = str(site)
+    receipt = roost.run(text="say hello", kind="python", program=f"{AGENTS}:Probe", runtime="task")
+    assert receipt.status == "failed"
+    assert "did not answer when asked to start it" in receipt.error
+    log = roost.home / "agents/shared/worker.log"
+    until(lambda: not list(roost.home.glob("run/*.worker")), "the shared worker to end")
+    log.unlink()  # it has the traceback that this test asked for

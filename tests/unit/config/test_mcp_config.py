@@ -40,7 +40,7 @@ def test_every_shape_of_config_means_the_same(shape):
     assert (server.name, server.command, server.args, server.timeout) == ("a", "x", ("//", "8", ",]"), 60)
 
 
-@pytest.mark.parametrize("key", ["disabledTools", "DisabledTools", "disabled_tools", "excludeTools", "exclude_tools"])
+@pytest.mark.parametrize("key", ["disabledTools", "disabled-tools", "Disabled_Tools", "excludeTools", "exclude_tools"])
 def test_no_common_spelling_of_a_key_lets_a_disabled_tool_through(key):
     spelled, plain = (parse_servers({"a": {"command": "x", name: ["rm"]}}) for name in (key, "disabledTools"))
     assert spelled == plain != parse_servers({"a": {"command": "x"}})

@@ -91,7 +91,7 @@ def test_only_podman_gets_the_proxy_and_its_output_shows_no_password(tmp_path, m
     engine, heard = Engine(str(program(tmp_path / "docker", script)), {}), []
     monkeypatch.setenv("https_proxy", PROXY)
     answer = asyncio.run(engine.follow("build", on_line=heard.append))
-    assert heard == [answer.complaint] == [f"proxy={given}"]
+    assert heard == [answer.error_text] == [f"proxy={given}"]
 
 
 @linux

@@ -14,7 +14,7 @@ import pytest
 
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
-from roost.workspaces import parcels
+from roost.workspaces import sidecars
 from roost.workspaces.merging import Work
 from roost.workspaces.workspaces import Workspaces
 
@@ -310,7 +310,7 @@ def test_a_parcel_is_refused_if_it_has_other_names_or_could_grow(tmp_path, name,
     with ZipFile(tmp_path / "parcel.zip", "w", method) as archive:
         archive.writestr(name, "x")
     with refused("damaged"):
-        parcels.unpack(str(tmp_path / "parcel.zip"), str(tmp_path / "out"))
+        sidecars.unpack(str(tmp_path / "parcel.zip"), str(tmp_path / "out"))
     assert os.listdir(tmp_path) == ["parcel.zip"]
 
 
@@ -361,7 +361,7 @@ async def test_a_merge_lands_only_when_nothing_is_in_the_way(bench):
     bench.git(bench.repo, "worktree", "add", "--detach", f"{tree.path}-aside")  # as a crash leaves it
 
     merge, _ = await bench.preview(tree)
-    async with bench.spaces.laid_out(tree, f"{tree.path}-aside", merge.commit, bench.environ) as aside:
+    async with bench.spaces.fresh_checkout(tree, f"{tree.path}-aside", merge.commit, bench.environ) as aside:
         assert [read(aside, name) for name in ("a", "later", "env.log")] == ["agent\n", "1\n", "KEY=1"]
         assert len((await merge.brought(patch=False)).files) == 7
         before = bench.state()

@@ -31,7 +31,7 @@ done
 exit 1
 """
 
-_FLOORS = ("core", "config", "system", "link", "home", "worker", "workspaces")
+_WORKER_PACKAGES = ("core", "config", "system", "link", "home", "worker", "workspaces")
 # Which of these it needs depends on the image's Python, which may not be the host's.
 _DETECTORS = ("chardetng-py;python_version<'3.14'", "chardet;python_version>='3.14'")
 _NEEDED = ("msgspec", "psutil", "pyghostty", "agent-client-protocol", *_DETECTORS)
@@ -160,7 +160,7 @@ def tag_for(base_id: str, uid: int, gid: int, *, with_git: bool) -> str:
 @cache
 def stamp() -> str:
     """Returns a hash of the code that a worker runs."""
-    return hashlib.sha256(repr(list(_source(_FLOORS))).encode()).hexdigest()[:12]
+    return hashlib.sha256(repr(list(_source(_WORKER_PACKAGES))).encode()).hexdigest()[:12]
 
 
 def write_context(file: IO[bytes], base: str, probed: str, uid: int, gid: int, *, with_git: bool) -> None:
@@ -168,7 +168,7 @@ def write_context(file: IO[bytes], base: str, probed: str, uid: int, gid: int, *
     abi, _, python = probed.partition(" ")
     needed = _needed()
     texts = _steps(base, uid, gid, needed, _GIT if with_git else "") | {"dependencies/python": python}
-    _pack(file, texts, _source(_FLOORS), needed if abi == sysconfig.get_config_var("SOABI") else ())
+    _pack(file, texts, _source(_WORKER_PACKAGES), needed if abi == sysconfig.get_config_var("SOABI") else ())
 
 
 def write_whole_context(file: IO[bytes], base: str, uid: int) -> None:

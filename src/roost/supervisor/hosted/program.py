@@ -141,6 +141,11 @@ class HostedProgram:
         self.opened_at, self._resolved = time.monotonic(), None
         self.send(frame)
         await self.until(lambda: self.status and self.status.opened == frame.id, _RESPONSE_TIMEOUT_S)
+        if not (self.status or self.gone):
+            await self.handle.drop(frame.id)  # only as a probe: the handle stops a worker that does not answer it
+            if self.handle.ending:
+                advice = "`roost down` ends all workers, and `roost retry` then runs this in a new one"
+                raise RoostError("unavailable", f"the agent's worker did not answer when asked to start it; {advice}")
 
     async def learn_project(self) -> None:
         if not self._resolved and (agent := await self._store.read(lambda db: db.agent(self.agent_id))):

@@ -69,7 +69,7 @@ class FreshChecks:
         worker = side_jobs.git_worker(agent_id, resolved)
         async with (
             side_jobs.awake(agent_id),
-            self._worktrees.git.laid_out(
+            self._worktrees.git.fresh_checkout(
                 resolved.tree, scratch_dir, commit, resolved.host_environ, worker=worker
             ) as top,
         ):
@@ -79,11 +79,11 @@ class FreshChecks:
         self, agent_id: str, resolved: ResolvedSpec, merge: "MergeBuilder", base: str, commit: str
     ) -> list[str]:
         """Returns the check's own files that a passing commit has changed, if it fails with the base's versions."""
-        from roost.workspaces.weakening import doubt_about
+        from roost.workspaces.weakening import find_baseline
 
         assert resolved.tree and resolved.spec.check
         check, subdir = resolved.spec.check, resolved.tree.subdir
-        suspect = await doubt_about(merge.git, merge.copies, base, commit, check, subdir)
+        suspect = await find_baseline(merge.git, merge.copies, base, commit, check, subdir)
         if not suspect:
             return []
         for with_the_old_files in suspect.commits:

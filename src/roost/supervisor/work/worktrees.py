@@ -162,8 +162,11 @@ class Worktrees:
 
     async def copy_back(self, agent: AgentRow) -> None:
         """Updates this machine's copy of the agent's files, and of the ancestor's whose workspace it uses."""
+        if agent.resolved.spec.runtime_traits.shares_disk:
+            return
         for agent_id in {agent.id, self._owner_of(agent.resolved.root or "") or agent.id}:
-            if holder := await self._store.read(partial(Queries.agent, agent_id=agent_id)):
+            holder = await self._store.read(partial(Queries.agent, agent_id=agent_id))
+            if holder and not holder.resolved.spec.runtime_traits.shares_disk:
                 async with self.side_jobs.awake(agent_id):
                     await self._provisioner.storage_of(holder.resolved).pull(holder)
 

@@ -38,10 +38,10 @@ def _ignore_progress(_: str) -> None:
 class Workers:
     """Starts, adopts and stops workers, and holds a handle on each that is up."""
 
-    def __init__(self, runtime: Runtimes, store: Store, mask: Callable[[str], str]) -> None:
+    def __init__(self, runtimes: Runtimes, store: Store, mask: Callable[[str], str]) -> None:
         self.connected: Signal[str, Handle] = Signal()  # an agent's id, and its new or adopted worker
         self.found_dead: Signal[str] = Signal()  # its worker died while no supervisor was there
-        self._runtimes = runtime
+        self._runtimes = runtimes
         self._store = store
         self._mask = mask
         self._mishaps: dict[str, str] = {}
@@ -51,7 +51,7 @@ class Workers:
         self._background = Background()
         self._kept_awake: list[str] = []
         self._starting: set[asyncio.Task[Any] | None] = set()  # the starts that hold their agent's lock
-        runtime.signals.stoppable.connect(lambda agent_id: self._background.start(self._retry_stop(agent_id)))
+        runtimes.signals.stoppable.connect(lambda agent_id: self._background.start(self._retry_stop(agent_id)))
 
     def __len__(self) -> int:
         return len(self._handles)

@@ -66,7 +66,7 @@ class AgentStorage(ABC):
     def exchanging(
         self, agent_id: str, resolved: ResolvedSpec, to_worker: str, from_worker: str
     ) -> AbstractAsyncContextManager[None]:
-        """Gives the worker the folder `there` on entry, and takes the folder `back` from it on exit."""
+        """Gives the worker the folder `to_worker` on entry, and takes the folder `from_worker` from it on exit."""
         return contextlib.nullcontext()
 
     def on_change(self, agent_id: str, resolved: ResolvedSpec) -> None:

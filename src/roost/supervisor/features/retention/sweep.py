@@ -150,8 +150,8 @@ class Sweep:
         if not await asyncio.to_thread(os.path.isdir, directory):
             return
         mark = f"/{os.path.basename(directory)}/"
-        specs = await self._store.read(lambda db: Aging(db).setups_with(mark))
-        in_use = {folder for resolved in specs for folder in re.findall(rf"{mark}(\w+)(?=/)", resolved)}
+        specs = await self._store.read(lambda db: Aging(db).specs_containing(mark))
+        in_use = {folder for spec_json in specs for folder in re.findall(rf"{mark}(\w+)(?=/)", spec_json)}
         old = await asyncio.to_thread(leftovers.old_copies, directory, before, in_use)
         await self._delete(old, before)
         if self._result.dry_run:

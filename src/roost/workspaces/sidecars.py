@@ -24,7 +24,7 @@ _MEMBER = re.compile(r"([0-9a-f]{2}/){2}[0-9a-f]{64}|[0-9a-f]{64}\.bundle")
 @asynccontextmanager
 async def temporary(within: str | None = None) -> AsyncIterator[str]:
     """Yields an empty sidecar folder, which is deleted afterwards."""
-    folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-parcel-", dir=within)
+    folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-sidecar-", dir=within)
     try:
         yield folder
     finally:
