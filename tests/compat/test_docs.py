@@ -1,6 +1,7 @@
 """The manual names everything that the product has."""
 
 import re
+import textwrap
 from typing import get_args
 
 import click
@@ -10,6 +11,7 @@ from paths import DOCS, ROOT
 from roost import Fleet
 from roost.cli import roost as cli
 from roost.config.profiles import Keys
+from roost.core import spec
 from roost.core.errors import HTTP_STATUS, ReportCode
 from roost.core.models import PROVIDERS
 from roost.core.slash_commands import COMMANDS
@@ -84,10 +86,19 @@ def test_the_messages_that_troubleshooting_quotes_are_in_the_source():
 
 
 def test_the_files_that_the_internal_pages_name_exist():
-    text = "".join((DOCS / f"internals/{page}.md").read_text() for page in ("architecture", "extending"))
+    text = "".join((DOCS / f"internals/{page}.md").read_text() for page in ("architecture", "extending", "testing"))
     paths = re.findall(r"`([a-z_]+/[a-z_/]*(?:\.py|\.js|/))`", text)
     assert paths
     assert [path for path in paths if not any((top / path).exists() for top in (ROOT, ROOT / "src/roost"))] == []
+
+
+def test_the_examples_of_a_runtime_and_a_spec_field_run():
+    blocks = (DOCS / "internals/extending.md").read_text().split("```python")[1:]
+    runtime, _, _, field = (textwrap.dedent(block.partition("```")[0]) for block in blocks)
+    exec(runtime, defined := {})
+    assert not defined["NiceRuntime"].__abstractmethods__
+    exec(field, defined := {name: value for name, value in vars(spec).items() if name != "__annotations__"})
+    assert defined["__annotations__"]["sign_off"].__metadata__[-1].needs == "builtin"
 
 
 def test_the_example_config_loads(tmp_path):

@@ -9,6 +9,7 @@ from clis import Cli, loopback_only
 from cluster import cluster, namespace, use_kubernetes  # noqa: F401
 from docker_engine import docker_engine, use_docker  # noqa: F401
 from harness import until
+from roost.core.runtimes import RUNTIMES
 from roost.testing import ScriptedModel
 
 
@@ -26,7 +27,7 @@ def clis(roost):
     return lambda name, **options: Cli(name, roost, **options)
 
 
-@pytest.fixture(params=["task", "thread", "process", "sandbox", "docker", "kubernetes"])
+@pytest.fixture(params=RUNTIMES)
 def runtime(request, roost):
     """Each in turn, ready for use."""
     if request.param == "docker":

@@ -12,6 +12,7 @@ from aiohttp import web
 from roost.api.http.listener import TcpListener, bind
 from roost.config.api import ApiConfig, check_host_and_origin
 from roost.core.errors import RoostError
+from roost.core.runtimes import RUNTIMES
 from roost.home.layout import file_error
 from roost.home.profiles import shipped_profiles
 from roost.supervisor.app import Supervisor
@@ -104,5 +105,5 @@ def _files() -> dict[str, bytes]:
     # Without these, the browser would find the modules one level of imports at a time.
     preloads = "".join(f'<link rel="modulepreload" href="/web/{name}" />' for name in contents if name.endswith(".js"))
     page = contents.pop("index.html").decode().replace("</head>", f"{preloads}</head>").replace('"/web/', f'"{root}')
-    page = page.replace("{programs}", " ".join(shipped_profiles()))
+    page = page.replace("{programs}", " ".join(shipped_profiles())).replace("{runtimes}", " ".join(RUNTIMES))
     return {"/": page.encode(), **{root + name: content for name, content in contents.items()}}

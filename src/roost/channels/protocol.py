@@ -66,8 +66,8 @@ class ChatMessage(NamedTuple):
 
     id: str  # the same each time that the service delivers this message, and unique in its chat
     sender: str
-    chat: str
-    thread: str  # where the answer belongs, or nothing
+    chat: str  # it must match `config.outlets.CHAT_ID`, since it becomes part of an agent's name
+    thread: str  # where the answer belongs, in letters, digits, '_', '.' and '-'; or nothing
     text: str
     files: list[IncomingFile]
     replies_to: str  # the reference of a post, or nothing
@@ -86,7 +86,8 @@ class ButtonPress(NamedTuple):
 class Receiver(Protocol):
     """Takes what a channel receives. A channel acknowledges it only after the call, when it is on disk."""
 
-    def connected(self) -> None: ...
+    def connected(self) -> None:
+        """Report that the connection works, so that `roost notify` shows the channel as ok."""
 
     async def message(self, incoming: ChatMessage) -> None: ...
 
@@ -95,7 +96,10 @@ class Receiver(Protocol):
 
 
 class Channel(Protocol):
-    """A client of one chat service, made from an `Http` and a `ChannelAccess`. Methods raise DeliveryError."""
+    """A client of one chat service, made from an `http.Http` and a `ChannelAccess`. Methods raise DeliveryError.
+
+    If the service cannot edit a post or show typing, those methods do nothing.
+    """
 
     def interval(self, chat: str) -> float:
         """Return the seconds that the service wants between two posts to this chat."""

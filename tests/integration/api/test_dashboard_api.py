@@ -72,6 +72,7 @@ def test_the_page_is_served_under_a_strict_policy_and_nothing_else_is(roost, bro
         page, policy = response.read().decode(), response.headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
     assert "claude" in re.search(r'name="programs" content="(.*?)"', page)[1].split()
+    assert "sandbox" in re.search(r'name="runtimes" content="(.*?)"', page)[1].split()
     assert not re.search(r"unsafe|\*|http|data:", policy)
     for address in re.findall(r'(?:src|href)="([^"]*)"', page):
         with browser.open("GET", address) as response:

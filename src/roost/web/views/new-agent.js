@@ -13,11 +13,16 @@ const KINDS = {
   acp: "Coding CLI over ACP",
   python: "Python class",
 };
-const RUNTIMES = ["process", "sandbox", "docker", "kubernetes", "task", "thread"];
 const APPROVALS = { ask: "Ask me first", auto: "Never ask", readonly: "Read only" };
 const WORKTREES = { "": "A new worktree, if it is a repository", no: "The directory itself" };
-const CLIS = document.querySelector("meta[name=programs]")?.getAttribute("content")?.split(" ") ?? [];
+const CLIS = listedInPage("programs");
+const RUNTIMES = listedInPage("runtimes");
 const PARAM = "param:";
+
+/** The words that the supervisor put in one of the page's meta elements. @param {string} name */
+function listedInPage(name) {
+  return document.querySelector(`meta[name=${name}]`)?.getAttribute("content")?.split(" ") ?? [];
+}
 
 /** @type {View} */
 export function newAgentView() {

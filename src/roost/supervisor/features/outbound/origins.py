@@ -13,7 +13,7 @@ from roost.store.outbox import Address, Outbox
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 
-_KEY = re.compile(rf"chat/([\w-]+):({CHAT_ID})/([\d.]*)/.+")
+_KEY = re.compile(rf"chat/([\w-]+):({CHAT_ID})/([\w.-]*)/.+")
 
 
 def key_for(channel: str, incoming: ChatMessage) -> str:
