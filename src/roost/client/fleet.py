@@ -8,8 +8,6 @@ from roost.client.connect import connect
 from roost.client.connection import key_or_new, url_of
 from roost.client.files import Paths, Registries, Source, locate, read_uploads
 from roost.client.transport import Transport
-from roost.config.outlets import Outgoing, Outlet
-from roost.config.retention import Emptied, Pruned
 from roost.core import limits
 from roost.core.blueprints import BlueprintInfo, Param
 from roost.core.environ import encodable
@@ -22,11 +20,15 @@ from roost.core.trees import Diff
 from roost.core.views import (
     AgentInfo,
     Cost,
+    Emptied,
     Entry,
     Event,
     Finding,
     Merge,
     NewToken,
+    Outgoing,
+    Outlet,
+    Pruned,
     Receipt,
     Request,
     Restored,

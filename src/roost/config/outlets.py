@@ -1,4 +1,4 @@
-"""The [notify] and [channels] tables of config.toml, and what the API says of them. Each table is an *outlet*."""
+"""The [notify] and [channels] tables of config.toml. Each table is an *outlet*."""
 
 import re
 from collections.abc import Mapping
@@ -105,32 +105,6 @@ class ChannelConfig(msgspec.Struct, frozen=True):
     blueprint: str | None = None  # instead of `agent`: each chat gets an agent of its own from this
     params: dict[str, Any] = {}  # for that blueprint
     progress: bool = True  # whether to post a long turn's latest tool calls, and to show "typing" on Telegram
-
-
-class Outlet(msgspec.Struct, frozen=True, kw_only=True):
-    """A notification target or a chat channel, and how it is doing."""
-
-    name: str  # its heading in config.toml
-    kind: str
-    state: str  # untried, ok or failing; a channel may also be connecting
-    error: str | None
-    notes: list[str]
-    waiting: int
-    failed: int  # posts that were given up, of those that the outbox still remembers
-    last_sent: float | None
-
-
-class Outgoing(msgspec.Struct, frozen=True, kw_only=True):
-    """A post in the outbox."""
-
-    id: int
-    outlet: str
-    chat: str | None
-    state: str  # waiting, sent, failed (given up) or dropped (no longer wanted)
-    attempts: int
-    error: str | None
-    created_at: float
-    text: str  # its beginning
 
 
 def parse_channel(name: str, row: Mapping[str, Any]) -> ChannelConfig:

@@ -1,4 +1,4 @@
-"""The [retention] table of config.toml, and the results of pruning."""
+"""The [retention] table of config.toml."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,6 @@ import msgspec
 from roost.core.errors import RoostError
 from roost.core.parsing import check_keys
 from roost.core.quantities import is_bare_number, seconds
-from roost.core.views import Trashed
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -28,31 +27,6 @@ class Rules(msgspec.Struct, frozen=True):
             if age and is_bare_number(written := str(durations[name]).strip()):  # 30 is surely not seconds
                 raise RoostError("invalid_input", f"{name}: give the age a unit, as in {written}d or {written}s")
         return msgspec.structs.replace(self, **given)
-
-
-class Spared(msgspec.Struct, frozen=True):
-    """An agent that was due to be removed or erased but was kept, and the reason."""
-
-    agent: str
-    reason: str
-
-
-class Emptied(msgspec.Struct, frozen=True):
-    """The result of emptying the trash: the agents that were erased, and those that were kept."""
-
-    erased: list[Trashed]
-    spared: list[Spared]
-
-
-class Pruned(msgspec.Struct):
-    """What pruning removed, or in a dry run would remove."""
-
-    dry_run: bool
-    trashed: list[str] = []
-    erased: list[str] = []
-    spared: list[Spared] = []
-    files: int = 0  # that were deleted, besides those of the erased
-    bytes: int = 0
 
 
 def parse_retention(table: object) -> Rules:

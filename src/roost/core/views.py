@@ -392,3 +392,54 @@ class Dispatch(msgspec.Struct, frozen=True):
     runtime: str
     network: bool
     notices: list[str]
+
+
+class Spared(msgspec.Struct, frozen=True):
+    """An agent that was due to be removed or erased but was kept, and the reason."""
+
+    agent: str
+    reason: str
+
+
+class Emptied(msgspec.Struct, frozen=True):
+    """The result of emptying the trash: the agents that were erased, and those that were kept."""
+
+    erased: list[Trashed]
+    spared: list[Spared]
+
+
+class Pruned(msgspec.Struct):
+    """What pruning removed, or in a dry run would remove."""
+
+    dry_run: bool
+    trashed: list[str] = []
+    erased: list[str] = []
+    spared: list[Spared] = []
+    files: int = 0  # that were deleted, besides those of the erased
+    bytes: int = 0
+
+
+class Outlet(msgspec.Struct, frozen=True, kw_only=True):
+    """A notification target or a chat channel, and how it is doing."""
+
+    name: str  # its heading in config.toml
+    kind: str
+    state: str  # untried, ok or failing; a channel may also be connecting
+    error: str | None
+    notes: list[str]
+    waiting: int
+    failed: int  # posts that were given up, of those that the outbox still remembers
+    last_sent: float | None
+
+
+class Outgoing(msgspec.Struct, frozen=True, kw_only=True):
+    """A post in the outbox."""
+
+    id: int
+    outlet: str
+    chat: str | None
+    state: str  # waiting, sent, failed (given up) or dropped (no longer wanted)
+    attempts: int
+    error: str | None
+    created_at: float
+    text: str  # its beginning

@@ -6,8 +6,7 @@ from msgspec import Meta, Struct
 
 from roost.api.http.paging import EncodedPage, PageQuery
 from roost.api.http.routing import Age, Environ, Name, WithSpec, route
-from roost.config.retention import Emptied, Pruned
-from roost.core.views import AgentInfo, Trashed, Why
+from roost.core.views import AgentInfo, Emptied, Pruned, Trashed, Why
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.supervisor.app import Supervisor

@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from roost.api.http.routing import route
-from roost.config.outlets import Outgoing, Outlet
 from roost.core import limits
+from roost.core.views import Outgoing, Outlet
 from roost.supervisor.app import Supervisor
 
 

@@ -5,7 +5,7 @@ import click
 from roost.cli.commands import completion
 from roost.cli.render.output import NOT_OK, OK, age, json_flag, remark, report, table
 from roost.client.blocking import Fleet
-from roost.config.outlets import Outgoing, Outlet
+from roost.core.views import Outgoing, Outlet
 
 
 @click.group(invoke_without_command=True)

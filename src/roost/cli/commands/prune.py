@@ -6,8 +6,8 @@ import click
 
 from roost.cli.render.output import json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
-from roost.config.retention import Pruned
 from roost.core.errors import RoostError
+from roost.core.views import Pruned
 
 
 @click.command()

@@ -7,11 +7,10 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from roost.config.retention import Emptied, Spared
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.names import check_name
-from roost.core.views import AgentInfo, Trashed
+from roost.core.views import AgentInfo, Emptied, Spared, Trashed
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.retention import Aging

@@ -14,12 +14,13 @@ import msgspec
 from roost.channels.http import Http
 from roost.channels.notifiers import Notification
 from roost.channels.protocol import DeliveryError, Notice, Post
-from roost.config.outlets import TARGET_TYPES, ChannelConfig, Outgoing, Outlet, Target
+from roost.config.outlets import TARGET_TYPES, ChannelConfig, Target
 from roost.core import limits
 from roost.core.environ import for_commands, for_keyring
 from roost.core.errors import RoostError, suggest
 from roost.core.names import new_id
 from roost.core.text import one_line
+from roost.core.views import Outgoing, Outlet
 from roost.credentials.keys import Keyring
 from roost.store.outbox import Address, Outbox, OutletHealth, PostRow
 from roost.store.queries import Queries

@@ -5,8 +5,9 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from roost.config.retention import Pruned, Rules
+from roost.config.retention import Rules
 from roost.core.errors import RoostError
+from roost.core.views import Pruned
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.system.background import Background
 

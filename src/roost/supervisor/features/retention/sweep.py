@@ -10,8 +10,9 @@ from functools import partial
 from itertools import chain
 
 from roost.config.config import Config
-from roost.config.retention import Pruned, Rules, Spared
+from roost.config.retention import Rules
 from roost.core.errors import RoostError
+from roost.core.views import Pruned, Spared
 from roost.home.agent import leftovers
 from roost.home.layout import Home
 from roost.store.ledger import Ledger
