@@ -10,24 +10,13 @@ import threading
 import pytest
 
 from certificates import issue_chain
+from fake_podman import PODMAN
 from harness import FAKE_ACP
 from roost.testing import call
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap and images are Linux's")
 
 PROXY = "http://me:hunter2@127.0.0.1:9"
-# It logs each call with what it was told of its storage and its proxy, and gets as far as `run`.
-PODMAN = """#!/bin/sh
-cd "$(dirname "$0")"
-echo "data=$XDG_DATA_HOME proxy=$https_proxy $*" >> calls
-case "$*" in
-    --version) echo "podman version 4.3.1" ;;
-    info*) cat info ;;
-    pull*) touch pulled ;;
-    "image inspect"*) [ -e pulled ] && echo 0123 ;;
-    run*) echo "that will do" >&2; exit 125 ;;
-esac
-"""
 
 
 def program(path, text):

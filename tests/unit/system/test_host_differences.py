@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from packaging import markers
 
+from fake_podman import PODMAN
 from roost.core.errors import BlockedError
 from roost.runtimes import sandbox
 from roost.runtimes.docker import recipe
@@ -122,20 +123,6 @@ def test_only_an_intel_mac_is_held_to_the_last_cryptography_with_a_wheel(monkeyp
         monkeypatch.setattr(markers, "default_environment", mac.copy)
         assert ("cryptography<49,>=44" in extras.requirements(extra)) == is_held
         assert not any("cryptography" in line for line in extras.requirements(None))
-
-
-# It logs each call with what it was told of its storage and its proxy, and gets as far as `run`.
-PODMAN = """#!/bin/sh
-cd "$(dirname "$0")"
-echo "data=$XDG_DATA_HOME proxy=$https_proxy $*" >> calls
-case "$*" in
-    --version) echo "podman version 4.3.1" ;;
-    info*) cat info ;;
-    pull*) touch pulled ;;
-    "image inspect"*) [ -e pulled ] && echo 0123 ;;
-    run*) echo "that will do" >&2; exit 125 ;;
-esac
-"""
 
 
 def podman(folder, cgroups="v2", controllers=("cpu", "memory", "pids"), **security):
