@@ -39,11 +39,11 @@ BREAKS = {
     ),
     "uncounted": (
         "supervisor/turns/model_calls.py",
-        "if was_refused:",
+        "if was_refused and not spent.whole:",
         "if was_refused or spent.estimated:",
     ),
     "overcharged": (
-        "builtin/llm/billing.py",
+        "providers/billing.py",
         "Usage(0, 0), 0.0, call_id",
         "Usage(0, 0), 0.001, call_id",
     ),

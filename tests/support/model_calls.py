@@ -29,7 +29,7 @@ def ask(model, prompt):
         keyring.add("KEY", prompt.endpoint.base_url, model.key)
         gateway = ModelClient(keyring)
         try:
-            return (await gateway.attempt(prompt, Attempt(prompt), lambda offset, text: None))[0]
+            return (await gateway.attempt(prompt, Attempt(prompt.wire.reader()), lambda offset, text: None))[0]
         finally:
             await gateway.close()
 

@@ -158,6 +158,8 @@ def prospects(home: Home, agent_id: str, resolved: ResolvedSpec) -> tuple[dict[s
     granted: dict[str, list[str]] = {
         "runtime": [spec.runtime],
         "network": ["on" if spec.has_network or not spec.isolated else "off"],
+        "allow_hosts": list(spec.allow_hosts),
+        "host_network": ["on"] if spec.host_network else [],
         "approval": [spec.approval],
         "model": [spec.model] if spec.model else [],
         "aws_profile": [spec.aws_profile] if spec.aws_profile else [],

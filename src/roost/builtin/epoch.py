@@ -92,6 +92,8 @@ def _capabilities(spec: Spec, tools: list[str], discovered: DiscoveredTools) -> 
     listed = [f"{kind}: {', '.join(names)}" for kind, names in granted.items() if names]
     if spec.isolated:
         network = "It has a network." if spec.has_network else "It has no network."
+        if spec.uses_proxy:
+            network = "Its only way to a network is the HTTP proxy in $HTTPS_PROXY, which says why it refuses a host."
         listed.append(f"Your commands run in isolation, where only your workspace and home are yours. {network}")
     if spec.approval == "readonly" or not spec.isolated:
         listed.append(_APPROVALS[spec.approval])

@@ -1,6 +1,7 @@
-"""Decides which addresses web_fetch may connect to."""
+"""Decides which addresses web_fetch and the proxy may connect to."""
 
 import re
+import socket
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
@@ -24,6 +25,16 @@ def may_connect(host: str, address: str, allow_private: bool | Sequence[str] = F
 def allows_host(host: str, allow_private: bool | Sequence[str]) -> bool:
     """Whether `host` may be reached, whatever address it resolves to."""
     return allow_private is True or host.lower().removesuffix(".") in _entries(allow_private)
+
+
+def canonical(host: str) -> str:
+    """127.1, 0x7f.1 and 2130706433 are addresses too. Spelled plainly, they mean the same to us and to a proxy."""
+    try:
+        return socket.inet_ntoa(socket.inet_aton(host.removesuffix(".")))
+    except OSError:
+        if host.replace(".", "").isdigit():
+            raise ValueError(host) from None
+        return host
 
 
 def parse_entry(entry: str) -> str | IPv4Network | IPv6Network:

@@ -72,6 +72,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     team_args: Words = ()  # give it an MCP server, whose command stands in {server_json} or {server_toml}
     env: Words = ()  # variables that it inherits from its creator; * is a wildcard
     secrets: Words = ()  # those among them that hold a credential, though their names do not say so
+    aliases: dict[str, str] = {}  # its own names for the variables that hold a provider's key or base URL
+    hosts: Words = ()  # what it has to reach when `allow_hosts` narrows its network
     hooks: str | None = None  # the dialect that installs its hooks
     log: str | None = None  # the dialect that reads its log
     empty_input: str | None = None  # matches the cursor's line when nothing has been typed
@@ -106,6 +108,7 @@ def scope_of(plain: Mapping[str, str]) -> str:
 
 def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> Profile:
     """Build a profile by laying `table` over `base`. Its rules come before base's, and its `env` adds to base's."""
+    from roost.core.hosts import HostList
     from roost.core.terminal import check_key_names
 
     base = base or Profile(programs=(name,))
@@ -119,6 +122,7 @@ def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> 
     profile = parse(msgspec.to_builtins(fields), Profile)
     if not profile.programs:
         raise RoostError("invalid_input", "programs: name at least one")
+    HostList(profile.hosts)
     for field, dialect in (("hooks", profile.hooks), ("log", profile.log)):
         known = [each for each, supported in DIALECTS.items() if field in supported]
         if dialect is not None and dialect not in known:

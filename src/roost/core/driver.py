@@ -14,6 +14,7 @@ from roost.core.events import (
     UsageReported,
 )
 from roost.core.jobs import Job, Result
+from roost.core.models import Price
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import Reason
 from roost.core.tools import StoreTool
@@ -61,12 +62,18 @@ class SpendLimiter(Protocol):
     """Holds model calls to the spending caps."""
 
     def reserve(
-        self, agent_id: str, resolved: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
+        self,
+        agent_id: str,
+        resolved: ResolvedSpec,
+        price: Price | None,
+        input_tokens: int,
+        output_tokens: int,
+        waiting: Waiting,
     ) -> AbstractAsyncContextManager[Allowance | None]:
         """Hold the most that a call can cost, until its true cost has been committed. Raises OverBudget."""
 
     async def check(self, agent_id: str, resolved: ResolvedSpec, *, cost_is_known: bool = True) -> None:
-        """Raises OverBudget if a cap has been reached. It is for a program, which cannot reserve before each call."""
+        """Raises OverBudget if a cap has been reached. It is for a program, whose calls may bypass the gateway."""
 
 
 NO_AGENT = "(doctor)"  # pays for a call that only tries a model out

@@ -313,7 +313,7 @@ class MessageEnded(EventData, frozen=True):
     status: FinalStatus
     reply: str | None = None
     error: str | None = None
-    cut_off: bool = False  # it was cancelled while it ran, so there is something to stop
+    cut_off: bool = False  # it was ended while it ran, so there is something to stop
     # What ended it, if that was not the turn itself.
     cause: Literal["budget", "daily_budget", "check", "preparation", "dependency", "gave_up"] | None = None
     outage: Outage | None = None  # the failure of a service that ended the turn; its message waits, up to max_wait
@@ -542,7 +542,7 @@ class ModelReplied(EventData, frozen=True):
 
 
 class UsageReported(EventData, frozen=True):
-    """Spending that no reply accounts for: a program's report, or a call of the built-in agent that was cut."""
+    """Spending that no reply accounts for: a program's report or its call through the gateway, or a cut call."""
 
     type = "usage.reported"
     model: str | None
@@ -551,6 +551,7 @@ class UsageReported(EventData, frozen=True):
     reserved_usd: float = 0.0
     estimated: bool = False
     call_id: str | None = None
+    whole: bool = False  # the call's reply arrived in full
 
 
 Spending = ModelReplied | UsageReported | MemoryConsolidated | MemoryFailed
@@ -644,7 +645,13 @@ class ScheduleRemoved(EventData, frozen=True):
 def shows_an_answer(event: EventData) -> bool:
     """Whether the model must have answered for this to happen. A program's text may be its own account of an error."""
     match event:
-        case ModelReplied(call_id=str()) | ToolStarted() | ToolFinished() | CheckDue():
+        case (
+            ModelReplied(call_id=str())
+            | UsageReported(call_id=str(), whole=True)
+            | ToolStarted()
+            | ToolFinished()
+            | CheckDue()
+        ):
             return True
         case ModelReplied(usage=Usage() as usage) | UsageReported(usage=Usage() as usage, call_id=None):
             return usage.output_tokens > 0 and not event.estimated

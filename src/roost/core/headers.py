@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from roost.core.errors import RoostError
 
+SHORTEST_KEY = 8  # a local server's `x` or `none` is no secret, and would match other words
+
 _VARIABLE = re.compile(r"\$\{([^{}]+)\}")
 _CREDENTIAL = re.compile(r"key|token|secret|pass|credential|auth|cookie", re.IGNORECASE)
 _LITERAL_PREFIX = "the header "

@@ -34,6 +34,11 @@ MODEL_CONTENT_CHARS = 8 * MIB  # of its text and calls, which are copied several
 MODEL_SILENCE_S = 600
 LINK_FRAME_BYTES = MODEL_REPLY_BYTES + MIB  # room for any call that a reply can hold
 
+TUNNELS = 256  # connections of one worker to the gateway and the proxy, at once
+GATEWAY_BYTES = 2 * HTTP_BODY_BYTES  # of the requests that one worker has under way
+PROXY_HEAD_BYTES = 64 * KIB
+HOST_REQUESTS = 20  # that one agent has open, for hosts that it was refused
+
 PROMPT_DOCUMENT_CHARS = 32 * KIB  # of AGENTS.md, MEMORY.md or a summary, in the system prompt
 RESULT_EDGE_BYTES = 16 * KIB  # the model sees this much of each end of a long result
 STORED_OUTPUT_BYTES = 64 * MIB

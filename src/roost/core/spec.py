@@ -83,9 +83,19 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     ] = runtimes.DEFAULT
     network: Annotated[
         bool | None,
-        _help("Network access in isolation. Default: on, except for builtin."),
+        _help("Reach public hosts from isolation. Default: on, except for builtin."),
         Policy("isolation", needs="isolation", set_by=_BY_FILES, risk="weighed"),
     ] = None
+    allow_hosts: Annotated[
+        tuple[str, ...],
+        _help("Reach only these hosts from isolation, and those that its CLI needs."),
+        Policy("isolation", needs="isolation", inherited_by="all"),
+    ] = ()
+    host_network: Annotated[
+        bool,
+        _help("Reach every address from isolation, private ones too, with no proxy."),
+        Policy("isolation", needs="isolation", inherited_by="all"),
+    ] = False
     mounts: Annotated[
         tuple[str, ...],
         _help("More for it to see in isolation: PATH[:INSIDE][:rw]."),
@@ -335,7 +345,14 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def has_network(self) -> bool:
-        return self.kind_traits.runs_in_worker if self.network is None else self.network
+        if self.network is not None:
+            return self.network
+        return self.kind_traits.runs_in_worker or self.host_network or bool(self.allow_hosts)
+
+    @property
+    def uses_proxy(self) -> bool:
+        """Whether its only way to a network is the supervisor's proxy."""
+        return self.isolated and self.has_network and not self.host_network
 
     def delay_before(self, restart: int) -> float:
         return min(self.restart_delay * 2.0 ** (restart - 1), max(self.restart_delay, _MAX_RESTART_DELAY_S))
@@ -396,7 +413,7 @@ def is_inline(mcp_config: str) -> bool:
 def change(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     """`spec` with `changes` checked and applied. None puts a field back to its default."""
     check_keys(changes, Spec.__struct_fields__)
-    merged = {**msgspec.structs.asdict(spec), **changes}
+    merged = {**msgspec.structs.asdict(spec), **_outdated_by(changes, spec), **changes}
     fields = {name: value for name, value in merged.items() if value is not None}
     for name in fields_where(value="duration"):
         if changes.get(name) is not None:
@@ -409,8 +426,20 @@ def change(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     return changed
 
 
+def _network_choices(fields: Mapping[str, Any]) -> list[str]:
+    """Which of the three settings that rule each other out are among these fields."""
+    is_off = fields.get("network") is False
+    return [*["network"] * is_off, *(name for name in ("allow_hosts", "host_network") if fields.get(name))]
+
+
+def _outdated_by(changes: Mapping[str, Any], spec: Spec) -> dict[str, None]:
+    """A new choice of network replaces the old one, which may be the config's."""
+    return dict.fromkeys(_network_choices(msgspec.structs.asdict(spec))) if _network_choices(changes) else {}
+
+
 def _check(spec: Spec) -> None:
     from roost.core.approval import check_pattern
+    from roost.core.hosts import HostList
     from roost.core.tools import TOOLS
 
     limits.check_size("the spec", len(msgspec.json.encode(spec)), limits.SPEC_BYTES, "shorten it")
@@ -432,6 +461,10 @@ def _check(spec: Spec) -> None:
         if tool not in TOOLS:
             advice = suggest(tool, TOOLS, f"choose from {', '.join(TOOLS)}")
             raise RoostError("invalid_input", f"tools: there is no tool {tool[:40]!r}; {advice}")
+    if len(choices := _network_choices(msgspec.structs.asdict(spec))) > 1:
+        named = " and ".join(choices).replace("network", "network = false", choices[0] == "network")
+        raise RoostError("invalid_input", f"{named} rule each other out; give one")
+    HostList(spec.allow_hosts)
     for pattern in spec.allow:
         check_pattern(pattern)
     for name, value in spec.env.items():

@@ -104,6 +104,16 @@ class Keyring:
         good = [key for key in self._candidates(endpoint) if _model_and_region(endpoint) not in key.refusals]
         return next((key for key in good if key.id == endpoint.key_id), good[0] if good else None)
 
+    def keys_for(self, endpoint: Endpoint) -> list[Key]:
+        """Every key for the endpoint's server, even a refused one: the creator's, and then the newest first."""
+        return sorted(self._candidates(endpoint), key=lambda key: key.id != endpoint.key_id)
+
+    def servers_of(self, variable: str, secret: str) -> list[str]:
+        """The base URLs with which this very key has come."""
+        places = dict.fromkeys(scope for name, scope in (*self._stored, *self._keys) if name == variable)
+        servers = (scope for scope in places if scope.startswith(("http://", "https://")))
+        return [url for url in servers if any(key.secret == secret for key in self._known(variable, url))]
+
     def refusal_of_creators_key(self, endpoint: Endpoint) -> str | None:
         creators = next((key for key in self._candidates(endpoint) if key.id == endpoint.key_id), None)
         return creators.refusals.get(_model_and_region(endpoint)) if creators else None

@@ -4,6 +4,7 @@ import msgspec
 
 from roost.core.jobs import Job, Result
 from roost.link.hosting import FromHost, ToHost
+from roost.link.tunnel_frames import CallStatus, TunnelFrame
 
 VERSION = 2
 
@@ -36,4 +37,4 @@ class Dropped(msgspec.Struct, frozen=True, tag="dropped"):
     id: str
 
 
-Frame = Hello | Job | Result | Ack | Drop | Dropped | ToHost | FromHost
+Frame = Hello | Job | Result | Ack | Drop | Dropped | ToHost | FromHost | TunnelFrame | CallStatus

@@ -8,6 +8,7 @@ from roost.config.profiles import Profile
 from roost.core.errors import Code
 from roost.core.events import ChildReported, SessionIdentified
 from roost.core.state import Report
+from roost.link.tunnel_frames import KeyRoute
 
 ORDER = "order"  # the `event` of a Note whose data is a StoreToolCall
 
@@ -38,6 +39,7 @@ class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):
     dir: str
     env: dict[str, str]
     socket: str  # where to listen for hooks and reports
+    routes: dict[str, KeyRoute] = {}  # by provider
     python: PythonClass | None = None
     team: bool = False
     worktree: str | None = None  # the root of the worktree that holds `dir`

@@ -86,7 +86,7 @@ class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):
     home: str = ""
     mounts: tuple[Mount, ...] = ()  # all that it sees of the host but the system; a directory before what is in it
     hidden: tuple[str, ...] = ()  # even if they lie among the system's files
-    network: bool = False
+    network: bool = False  # that of the host, the engine or the cluster; the proxy needs none
     path: str = ""  # where the host may look for programs
     program: str | None = None  # the command that it hosts
     container: Container | None = None

@@ -104,8 +104,8 @@ class Anthropic(Wire):
                     content = [*([{"type": "text", "text": text}] if text else []), *uses]
                 return [{"role": "assistant", "content": content}] if content else []
 
-    def reader(self) -> "_Reader":
-        return _Reader()
+    def reader(self) -> "MessagesReader":
+        return MessagesReader()
 
 
 def _image(image: Image) -> Json:
@@ -113,7 +113,9 @@ def _image(image: Image) -> Json:
     return {"type": "image", "source": source}
 
 
-class _Reader(StreamReader):
+class MessagesReader(StreamReader):
+    """Assembles one streamed reply."""
+
     def __init__(self) -> None:
         self.done = self.usage_is_final = False
         self.written = 0

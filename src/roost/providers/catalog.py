@@ -49,11 +49,12 @@ class Catalog:
 
     async def lookup_by_name(self, model: str) -> Listing:
         """Look up a model that a hosted program names, whose server is unknown."""
-        worth_asking = model.isprintable() and len(model) < 200 and len(self._known) < _MAX_MODELS
-        return await self._lookup(f" {model}") if worth_asking else self._known.get(f" {model}", Listing())
+        return await self._lookup(f" {model}") if model.isprintable() and len(model) < 200 else Listing()
 
     async def _lookup(self, query: str) -> Listing:
         if query not in self._known:
+            if len(self._known) + len(self._lookups) >= _MAX_MODELS:  # a program can make up any number of names
+                return Listing()
             if query not in self._lookups:
                 self._lookups[query] = asyncio.create_task(self._fetch(query))
             await asyncio.shield(self._lookups[query])

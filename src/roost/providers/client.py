@@ -13,7 +13,7 @@ from roost.providers.aws import Signers
 from roost.providers.failure import ModelError, cut_short
 from roost.providers.prompt import Prompt
 from roost.providers.transport import Attempt, ModelTransport
-from roost.providers.wire import ModelReply
+from roost.providers.wire import ModelReply, StreamReader
 
 RETRIES = 5
 _FIRST_DELAY_S = 0.5
@@ -26,16 +26,16 @@ class ModelClient:
 
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
-        self._transport = ModelTransport()
+        self.transport = ModelTransport()
         self._signers = Signers(keyring)
         self._gives_finish_reason: set[tuple[str, str, bool]] = set()  # base URL, model, and whether there were calls
 
     async def close(self) -> None:
         await self._signers.close()
-        await self._transport.close()
+        await self.transport.close()
 
     async def attempt(
-        self, prompt: Prompt, attempt: Attempt, on_text: Callable[[int, str], None]
+        self, prompt: Prompt, attempt: Attempt[StreamReader], on_text: Callable[[int, str], None]
     ) -> tuple[str, ModelReply]:
         """Return a whole reply and its text. Raises ModelError, of the kind `login` once no key is left to try."""
         endpoint = prompt.endpoint
@@ -48,7 +48,7 @@ class ModelClient:
                 secret = key.secret
                 if key.variable and key.variable == endpoint.token_env:
                     extra, secret = {"authorization": f"Bearer {secret}"} | extra, ""
-                text, reply = await self._transport.stream(prompt, signer or secret, extra, attempt, on_text)
+                text, reply = await self.transport.stream(prompt, signer or secret, extra, attempt, on_text)
                 self._check_finish_reason(endpoint, reply)
                 return text, reply
             except ModelError as failure:

@@ -70,8 +70,8 @@ class OpenAIChat(Wire):
             case AssistantEntry():
                 return [self._assistant(entry)]
 
-    def reader(self) -> "_Reader":
-        return _Reader(self._spec.max_tokens, reports_cost="reports_cost" in self._endpoint.quirks)
+    def reader(self) -> "ChatReader":
+        return ChatReader(self._spec.max_tokens, reports_cost="reports_cost" in self._endpoint.quirks)
 
     def as_last(self, item: Json) -> Json | None:
         is_needed = "claude_cache_control" in self._endpoint.quirks and "claude" in self._endpoint.model
@@ -158,7 +158,9 @@ class _Chunk(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Chunk | list[Json]).decode
 
 
-class _Reader(StreamReader):
+class ChatReader(StreamReader):
+    """Assembles one streamed reply."""
+
     def __init__(self, max_tokens: int | None, *, reports_cost: bool) -> None:
         self._max_tokens = max_tokens
         self._reports_cost = reports_cost

@@ -71,15 +71,17 @@ class OpenAIResponses(Wire):
                 message: list[Json] = [{"role": "assistant", "content": text}] if text else []
                 return message + [{"type": "function_call", **call} for call in stated]
 
-    def reader(self) -> "_Reader":
-        return _Reader()
+    def reader(self) -> "ResponsesReader":
+        return ResponsesReader()
 
 
 def _image(image: Image) -> Json:
     return {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
 
 
-class _Reader(StreamReader):
+class ResponsesReader(StreamReader):
+    """Assembles one streamed reply."""
+
     def __init__(self) -> None:
         self.done = self.usage_is_final = False
         self.written = 0

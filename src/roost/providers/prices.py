@@ -24,6 +24,11 @@ class Prices:
             return price
         return _FREE if endpoint.is_local else (await self.catalog.lookup(endpoint)).price
 
+    async def of_call(self, program: str, endpoint: Endpoint) -> Price | None:
+        """Return the price for a call that a hosted program makes through the gateway."""
+        own = self._config().prices.get(program_key(program))
+        return own or await self.of(endpoint) or await self.of_program(program, endpoint.model)
+
     async def of_program(self, program: str, model: str | None) -> Price | None:
         """Return the price for a hosted program, which may name its model with or without a provider."""
         prices = self._config().prices

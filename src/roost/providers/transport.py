@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
+from typing import Any, Final, Generic, TypeVar
 
 import aiohttp
 import msgspec
@@ -16,32 +16,35 @@ from yarl import URL
 
 from roost import __version__
 from roost.core import limits
+from roost.core.failures import Kind
 from roost.providers.aws import Signer
 from roost.providers.connector import Connector
 from roost.providers.failure import ModelError, from_response
 from roost.providers.prompt import Prompt
 from roost.providers.think import ThinkFilter
-from roost.providers.wire import Framing, ModelReply
+from roost.providers.wire import Framing, ModelReply, StreamReader, UsageReader
 from roost.system.proxies import proxy_in
+
+R = TypeVar("R", bound=UsageReader, covariant=True)
 
 NO_TLS = "no secure connection"
 _ERROR_BODY_BYTES = 64 * limits.KIB
 _LINGER_S = 0.25
 _EARLY_CLOSE_S = 1.0  # a connection that closes unanswered this soon was stale, or led to no server
 # What parsing an event of the wrong shape can raise.
-_PARSE_ERRORS = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+PARSE_ERRORS = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
-class Attempt:
+class Attempt(Generic[R]):
     """The progress of one request, which decides what it may have cost, however it ends."""
 
-    def __init__(self, prompt: Prompt) -> None:
-        self.reader = prompt.wire.reader()
+    def __init__(self, reader: R) -> None:
+        self.reader: Final[R] = reader
         self.was_answered = False  # with any status
         self.sent_at: float | None = None  # None while nothing can have been billed: it is unsent, or was refused
 
 
-_ATTEMPT = ContextVar[Attempt]("attempt")
+_ATTEMPT = ContextVar[Attempt[UsageReader]]("attempt")
 
 
 class _TimedConnector(Connector):
@@ -67,18 +70,39 @@ class ModelTransport:
     async def close(self) -> None:
         await self._session.close()
 
+    @contextlib.asynccontextmanager
+    async def send(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes, attempt: Attempt[UsageReader]
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Sends a request, and notes in `attempt` whether it may be billed. Raises ModelError if the network fails."""
+        _ATTEMPT.set(attempt)
+        try:
+            # A redirect is not followed, because the key would go with it.
+            async with self._session.request(
+                method, url, data=body or None, headers=headers, proxy=proxy_for(url), allow_redirects=False
+            ) as response:
+                attempt.was_answered = True
+                if response.status != 200:
+                    attempt.sent_at = None
+                yield response
+        except aiohttp.ClientSSLError as error:
+            raise ModelError("network", f"{NO_TLS}: {error}") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if not attempt.was_answered and time.monotonic() - (attempt.sent_at or 0) < _EARLY_CLOSE_S:
+                attempt.sent_at = None
+            kind: Kind = "broken_reply" if attempt.reader.written else "network"
+            raise ModelError(kind, str(error) or "it does not answer") from None
+
     async def stream(
         self,
         prompt: Prompt,
         key: str | Signer,
         extra_headers: dict[str, str],
-        attempt: Attempt,
+        attempt: Attempt[StreamReader],
         on_text: Callable[[int, str], None],
     ) -> tuple[str, ModelReply]:
         """Raises ModelError. `extra_headers` has lower-case names, and overrides the wire format's headers."""
-        secrets = [*extra_headers.values(), *([key] if isinstance(key, str) else key.parts)]
-        if not all(part.isascii() and part.isprintable() for part in secrets):
-            raise ModelError("login", "it holds characters that no key has")
+        check_sendable(*extra_headers.values(), *([key] if isinstance(key, str) else key.parts))
         url = prompt.endpoint.base_url + prompt.wire.path
         body = prompt.body()
         # What is signed has to be the URL as aiohttp will spell it.
@@ -96,30 +120,18 @@ class ModelTransport:
                 on_text(shown, text)
                 shown += len(text)
 
-        _ATTEMPT.set(attempt)
         try:
             async with (
                 asyncio.timeout(limits.MODEL_SILENCE_S) as silence,
-                # A redirect is not followed, because the key would go with it.
-                self._session.post(
-                    url, data=body, headers=headers, proxy=proxy_for(url), allow_redirects=False
-                ) as response,
+                self.send("POST", url, headers, body, attempt) as response,
             ):
-                attempt.was_answered = True
                 if response.status != 200:
-                    attempt.sent_at = None
-                    raise from_response(response.status, response.headers, await _read_error_body(response))
+                    raise from_response(response.status, response.headers, await read_error_body(response))
                 await _read_events(response, prompt.wire.framing(), attempt, on_piece)
             reply = reader.finish()
-        except aiohttp.ClientSSLError as error:
-            raise ModelError("network", f"{NO_TLS}: {error}") from None
-        except (aiohttp.ClientError, TimeoutError) as error:
-            if not attempt.was_answered and time.monotonic() - (attempt.sent_at or 0) < _EARLY_CLOSE_S:
-                attempt.sent_at = None
-            if silence.expired():
-                raise ModelError("broken_reply", f"the reply made no progress for {limits.MODEL_SILENCE_S} s") from None
-            raise ModelError("broken_reply" if written else "network", str(error) or "it does not answer") from None
-        except _PARSE_ERRORS as error:
+        except TimeoutError:
+            raise ModelError("broken_reply", f"the reply made no progress for {limits.MODEL_SILENCE_S} s") from None
+        except PARSE_ERRORS as error:
             raise ModelError("broken_reply", f"the server sent a malformed event ({error!r})") from None
         text = think.text(is_cut=reply.stop != "end")
         size = len(text) + sum(len(call.arguments) for call in reply.calls)
@@ -129,8 +141,13 @@ class ModelTransport:
         return text, reply
 
 
+def check_sendable(*secrets: str) -> None:
+    if not all(secret.isascii() and secret.isprintable() for secret in secrets):
+        raise ModelError("login", "it holds characters that no key has")
+
+
 async def _read_events(
-    response: aiohttp.ClientResponse, framing: Framing, attempt: Attempt, on_piece: Callable[[str], None]
+    response: aiohttp.ClientResponse, framing: Framing, attempt: Attempt[StreamReader], on_piece: Callable[[str], None]
 ) -> None:
     reader, size = attempt.reader, 0
     before_events: bytes | None = b""
@@ -159,7 +176,7 @@ async def _read_events(
                 await response.content.readany()
 
 
-async def _read_error_body(response: aiohttp.ClientResponse) -> bytes:
+async def read_error_body(response: aiohttp.ClientResponse) -> bytes:
     body = b""
     with contextlib.suppress(aiohttp.ClientPayloadError):
         while len(body) < _ERROR_BODY_BYTES and (chunk := await response.content.readany()):

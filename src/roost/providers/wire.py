@@ -72,16 +72,21 @@ class ModelReply(msgspec.Struct, frozen=True):
     stop_is_implied: bool = False  # the server gave no finish reason
 
 
-class StreamReader(Protocol):
-    """Assembles one streamed reply. `feed` and `finish` raise ModelError."""
+class UsageReader(Protocol):
+    """Knows what a reply has used so far."""
 
-    done: bool
     written: int  # characters so far, of text, reasoning and calls. Any other sign of progress counts as one.
     usage_is_final: bool
     cost_usd: float | None = None  # if the server has said what it charges
 
     def usage(self) -> Usage | None:
         """Return the usage that has been reported so far."""
+
+
+class StreamReader(UsageReader, Protocol):
+    """Assembles one streamed reply. `feed` and `finish` raise ModelError."""
+
+    done: bool
 
     def feed(self, data: bytes) -> str:
         """Take one event, and give the text that it adds."""

@@ -16,6 +16,8 @@ from roost.core.jobs import Job, Result
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
 from roost.link.hosting import FromHost, ToHost
 from roost.link.stream import Link, LinkLost, NetworkLost
+from roost.link.tunnel_frames import CallStatus, Connect, TunnelFrame
+from roost.link.tunnels import Tunnels
 from roost.runtimes.registry import Runtimes
 from roost.runtimes.runtime import Runtime, StartAbandoned
 from roost.system.clock import awake_timeout
@@ -23,6 +25,7 @@ from roost.system.clock import awake_timeout
 _ANSWER_TIMEOUT_S = 30.0  # a worker that is this late with any answer is taken to be hung
 _RESULT_CHARS = 16 * limits.RESULT_EDGE_BYTES
 DIED = "it died"
+_FROM_A_WORKER = Result | Dropped | FromHost | TunnelFrame
 _LINK_LOSSES = 5  # in a row, with no frame in between
 _SOUND_LINK_S = 1.0  # a link that lasts this long resets that count, even if no frame came
 
@@ -56,6 +59,7 @@ class Handle:
         self.hosting = hello.hosting
         self.mishap: str | None = None  # why it died, if its runtime knows
         self.receiver: FrameReceiver | None = None
+        self.accept: Callable[[Connect], asyncio.Protocol] | None = None  # serves the worker's tunnels
         self._runtimes = runtime
         self._agent_id = agent_id
         self._link = link
@@ -108,7 +112,7 @@ class Handle:
             for job in jobs:
                 self._awaited.pop((Result, job.id), None)
 
-    def send(self, frame: ToHost) -> None:
+    def send(self, frame: ToHost | CallStatus) -> None:
         self._link.send(frame)
 
     def acknowledge(self, job_id: str) -> None:
@@ -196,10 +200,13 @@ class Handle:
 
     async def _read_answers(self) -> bool:
         """Reads frames until the link is lost. Returns True if any came, or if the network caused the loss."""
-        got_frame = False
+        got_frame, tunnels = False, Tunnels(self._link)
         try:
-            while isinstance(frame := await self._link.receive(), Result | Dropped | FromHost):
+            while isinstance(frame := await self._link.receive(), _FROM_A_WORKER):
                 got_frame = True
+                if isinstance(frame, TunnelFrame):
+                    tunnels.receive(frame, self.accept)
+                    continue
                 if isinstance(frame, FromHost):
                     if self.receiver:
                         await self.receiver.receive(frame)
@@ -210,6 +217,8 @@ class Handle:
                     awaited[1].set_result(frame)
         except LinkLost as loss:
             got_frame = got_frame or isinstance(loss, NetworkLost)
+        finally:
+            tunnels.lose_all()
         self._link.close()
         return got_frame
 

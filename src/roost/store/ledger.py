@@ -123,8 +123,9 @@ class Ledger:
         row = at_most.call_id, *payer, msgspec.json.encode(at_most).decode()
         self._db.execute("INSERT INTO open_calls VALUES (?, ?, ?, ?, ?)", row)
 
-    def close_call(self, call_id: str) -> None:
-        self._db.execute("DELETE FROM open_calls WHERE id = ?", (call_id,))
+    def close_call(self, call_id: str) -> bool:
+        """Returns whether it was open, and so has not been counted."""
+        return bool(self._db.execute("DELETE FROM open_calls WHERE id = ?", (call_id,)).rowcount)
 
     def open_calls(self) -> list[tuple[Payer, e.UsageReported]]:
         rows = self._db.execute("SELECT agent_id, chat, message_id, at_most FROM open_calls").fetchall()

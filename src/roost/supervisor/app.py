@@ -43,6 +43,7 @@ from roost.supervisor.features.retention import Retention
 from roost.supervisor.features.schedules import Schedules
 from roost.supervisor.features.snapshots import Snapshots
 from roost.supervisor.features.tokens import Tokens
+from roost.supervisor.features.tunnels import TunnelServices
 from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox
 from roost.supervisor.fleet.requests import Requests
@@ -62,6 +63,7 @@ from roost.supervisor.masking.projects import ProjectSecrets
 from roost.supervisor.specs.blueprints import Blueprints
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.specs.environments import ClientEnvironments
+from roost.supervisor.specs.key_routes import KeyRoutes
 from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.specs.secrets import Secrets
 from roost.supervisor.specs.templates import Templates
@@ -90,6 +92,8 @@ from roost.supervisor.workers.provisioner import Provisioner
 if TYPE_CHECKING:
     from roost.supervisor.features.outbound.manager import OutletManager
     from roost.supervisor.features.retention.sweep import Sweep
+    from roost.supervisor.features.tunnels.gateway import Gateway
+    from roost.supervisor.features.tunnels.proxy import Proxy
 
 # `down` stops the workers too, `restart` starts a successor, and `leave` does neither.
 Exit = Literal["down", "restart", "leave"]
@@ -126,12 +130,13 @@ class Supervisor:
         self.blueprints = blueprints = Blueprints(home, store, lambda: source.config.defaults)
         self.templates = templates = Templates(home, store, blueprints, lambda: source.config)
         self.secrets = Secrets(home, store, source, environments, keyring)
-        resolver = SpecResolver(home, source, environments, keyring, templates, prices)
+        self._routes = routes = KeyRoutes(source, keyring, self.secrets)
+        resolver = SpecResolver(home, source, environments, keyring, templates, prices, routes)
 
         # Workers, and the work that they leave in git
         runtimes = Runtimes(home)
         self._workers = workers = Workers(runtimes, store, redactor.mask)
-        provisioner = Provisioner(home, store, source, environments, templates, self.secrets, workers)
+        provisioner = Provisioner(home, store, source, environments, templates, self.secrets, routes, workers)
         self.worktrees = worktrees = Worktrees(home, store, environments, resolver, workers, provisioner)
         self._work_states = work_states = WorkStates(store, worktrees)
         self._saves = saves = Saves(store, workers, worktrees, work_states)
@@ -139,14 +144,15 @@ class Supervisor:
         fresh_checks = FreshChecks(home, redactor, worktrees, provisioner)
 
         # Drivers
-        budgets = Budgets(store, source, prices)
+        self._budgets = budgets = Budgets(store, source, prices)
         store_tools = StoreTools(resolver, redactor)
         self._model_calls = ModelCalls(store)
-        models = Models(ModelClient(keyring), prices, budgets, self._model_calls)
+        self._model_client = ModelClient(keyring)
+        models = Models(self._model_client, prices, budgets, self._model_calls)
         self._builtin = self._builtin_driver(models)
         store_calls = StoreCalls(home, store, store_tools)
         self._programs = programs = Programs(
-            home, store, feed, source, prices, keyring, workers, provisioner, store_calls
+            home, store, feed, source, prices, keyring, workers, provisioner, store_calls, routes, budgets
         )
         hosted = HostedDriver(home, store, programs, budgets)
         drivers: dict[str, Driver] = {
@@ -204,6 +210,7 @@ class Supervisor:
         self.snapshots = Snapshots(home, store, environments, resolver, redactor, worktrees, statuses, blueprints)
         self.outbound = Outbound(source, self._new_manager)
         self.retention = Retention(source, self._new_sweep)
+        self._tunnels = TunnelServices(workers, self._new_gateway, self._new_proxy)
 
         # Subscriptions. Committed events reach these parts in this order.
         for part in (
@@ -259,6 +266,7 @@ class Supervisor:
         await self.agents.close()
         await self.trash.close()
         await self._workers.close(stop=stop_workers)
+        await self._tunnels.close()
         await self._programs.close()
         await self._worker_logs.close()
         await self._builtin.close()
@@ -316,6 +324,29 @@ class Supervisor:
             self.inbox,
             self.requests,
         )
+
+    def _new_gateway(self) -> "Gateway":
+        from roost.supervisor.features.tunnels.caller import CallServices
+        from roost.supervisor.features.tunnels.gateway import Gateway
+
+        return Gateway(
+            CallServices(
+                self.store,
+                self._keyring,
+                self._routes,
+                self._model_client,
+                self._prices,
+                self._budgets,
+                self._model_calls,
+                self._programs,
+                self._workers,
+            )
+        )
+
+    def _new_proxy(self) -> "Proxy":
+        from roost.supervisor.features.tunnels.proxy import Proxy
+
+        return Proxy(self.store, self.config_source, self.redactor)
 
     def _new_sweep(self, rules: Rules, dry_run: bool) -> "Sweep":
         from roost.supervisor.features.retention.sweep import Sweep

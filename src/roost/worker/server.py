@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from roost.core.jobs import FILES_JOB, Job, Result
+from roost.core.tools import Exec
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Frame, Hello
 from roost.link.hosting import Open, ToHost
 from roost.link.stream import Link, LinkLost
+from roost.link.tunnel_frames import CallStatus, TunnelFrame
 from roost.worker.children import Children
+from roost.worker.network.ports import Ports
 from roost.worker.run import run_job
 from roost.worker.tags import PLAN_TAG
 
@@ -37,6 +40,7 @@ class Server:
         self._jobs: dict[str, tuple[str | None, asyncio.Task[Result]]] = {}  # with the message that each is kept for
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._link_changed = asyncio.Event()
+        self._ports = Ports()
         self._host: Host | None = None
         self._extensions: ExtensionJobs | None = None
         self._files: FileJobs | None = None
@@ -67,9 +71,13 @@ class Server:
         channel.send(Hello(VERSION, self._incarnation, os.getpid(), held, hosting=self._host is not None))
         if self._host:
             self._host.connect(channel)
+        self._ports.connect(channel)
         try:
             while True:
-                match _with_own_environment(await channel.receive()):
+                match self._with_own_environment(await channel.receive()):
+                    case frame if isinstance(frame, TunnelFrame | CallStatus):
+                        if self._channel is channel:
+                            self._ports.receive(frame)
                     case Job() as job:
                         self._accept(job)
                     case Ack(job_id):
@@ -85,6 +93,7 @@ class Server:
             channel.close()
             if self._channel is channel:
                 self._channel = None
+                self._ports.connect(None)
                 if self._host:
                     self._host.connect(None)
                 self._link_changed.set()
@@ -93,6 +102,7 @@ class Server:
         """Stop all work, in a process that goes on. Return a description of in-process code that still runs."""
         if self._channel:
             self._channel.close()
+        await self._ports.close()
         for _, task in self._jobs.values():
             if not task.cancelling():
                 task.cancel()
@@ -107,7 +117,7 @@ class Server:
     def _new_host(self, channel: Link) -> "Host":
         from roost.worker.hosting.host import Host
 
-        return Host(self._children, channel)
+        return Host(self._children, channel, self._ports.calls)
 
     def _new_extensions(self) -> "ExtensionJobs":
         from roost.worker.extensions.jobs import ExtensionJobs
@@ -139,10 +149,28 @@ class Server:
             if job.request:
                 self._extensions = self._extensions or self._new_extensions()
                 return await self._extensions.run(job)
-            return await run_job(job, self._outputs, self._children)
+            began = asyncio.get_running_loop().time()
+            return self._with_refusals(await run_job(job, self._outputs, self._children), job, began)
         except Exception as error:
             traceback.print_exc()
             return Result(job.id, False, f"The tool crashed, and may have taken effect: {error!r}"[:2000])
+
+    def _with_refusals(self, result: Result, job: Job, began: float) -> Result:
+        """Adds why the proxy refused a command its hosts. Most programs print only the status."""
+        reasons = self._ports.refusals_since(began) if job.tool == Exec.name else ()
+        added = "".join(f"\n[Roost: {reason}]" for reason in reasons if reason not in result.output)
+        return msgspec.structs.replace(result, output=result.output + added) if added else result
+
+    def _with_own_environment(self, frame: Frame) -> Frame:
+        """Fill in the frame's variables. In isolation, add the worker's, which are the image's and hold no secret."""
+        if not isinstance(frame, Job | Open):
+            return frame
+        own = {name: value for name, value in os.environ.items() if name != PLAN_TAG} if PLAN_TAG in os.environ else {}
+        frame = msgspec.structs.replace(frame, env=own | self._ports.fill_in(frame.env))
+        if isinstance(frame, Job):
+            return frame
+        routes = {name: msgspec.structs.replace(r, url=self._ports.filled(r.url)) for name, r in frame.routes.items()}
+        return msgspec.structs.replace(frame, routes=routes)
 
     def _drop(self, job_id: str) -> None:
         def dropped(_: object = None) -> None:
@@ -168,11 +196,3 @@ class Server:
     def _send(self, frame: Result | Dropped) -> None:
         if self._channel:
             self._channel.send(frame)
-
-
-def _with_own_environment(frame: Frame) -> Frame:
-    """In isolation, add the worker's environment to the frame's. It is the image's, and holds no secret."""
-    if isinstance(frame, Job | Open) and PLAN_TAG in os.environ:
-        own = {name: value for name, value in os.environ.items() if name != PLAN_TAG}
-        return msgspec.structs.replace(frame, env=own | frame.env)
-    return frame

@@ -16,6 +16,7 @@ from roost import RoostError
 from roost.core import events, limits
 from roost.supervisor.hosted.watching import styled_screen
 from roost.worker.hosting.outbox import Outbox
+from roost.worker.network.calls import GatewayCalls
 
 
 def emptied(roost):
@@ -147,7 +148,7 @@ def test_a_screen_from_a_worker():
 
 @pytest.mark.limit("HELD_NOTES")
 def test_a_worker_without_a_supervisor_drops_tool_calls_and_nothing_else():
-    outbox, sent = Outbox(None), []
+    outbox, sent = Outbox(None, GatewayCalls()), []
     for _ in range(limits.HELD_NOTES + 1):
         outbox.note(events.ToolFinished("c", "exec", "exec(true)", True, ""))
     outbox.note(events.MessageEnded("ok", "Done.", None))

@@ -1,1 +1,1 @@
-"""Model calls, their billing, and the size of what they send. The loop and the memory both use these."""
+"""Model calls, and the size of what they send. The loop and the memory both use these."""

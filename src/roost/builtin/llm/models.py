@@ -6,21 +6,20 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any, NamedTuple
 
-from roost.builtin.llm.billing import Bill
 from roost.builtin.llm.refusals import Refusals, next_try, with_room_for_input
 from roost.core.driver import Allowance, CallLog, OverBudget, Payer, SpendLimiter
 from roost.core.models import Endpoint, Usage
 from roost.core.resolved_spec import ResolvedSpec
 from roost.providers import truncation
 from roost.providers.adjustments import Adjustments, names_the_limit
+from roost.providers.billing import CAPPED_MAX_TOKENS, Bill
 from roost.providers.client import ModelClient
 from roost.providers.failure import ModelError, Truncated
 from roost.providers.prices import Prices
 from roost.providers.prompt import Prompt
-from roost.providers.wire import ModelReply
+from roost.providers.transport import Attempt
+from roost.providers.wire import ModelReply, StreamReader
 from roost.system.background import Background
-
-_CAPPED_MAX_TOKENS = 16_000  # a call with no bound on its output could not be held to a cap
 
 
 class ModelCall(NamedTuple):
@@ -103,21 +102,22 @@ class Models:
                 with observer.waiting(f"a rate limit at {endpoint.base_url}"):
                     await asyncio.sleep(delay)
             is_probe = observer.admit()
-            async with self._billed(request, adjustments, observer) as (bill, allowance):
+            async with self._billed(request, adjustments, observer) as (attempt, bill, allowance):
                 try:
-                    text, reply = await self._client.attempt(prompt, bill.attempt, observer.text)
+                    text, reply = await self._client.attempt(prompt, attempt, observer.text)
                     await self._check_all_was_read(request, reply)
                 except ModelError as raised:
                     failure = raised
                 else:
-                    bill.reply = reply
+                    bill.is_whole = True
                     cut_by_cap = (
                         allowance.short if allowance and reply.stop == "length" and not reply.cut_reason else None
                     )
                     warnings = self._refusals.accepted(request.payer.agent_id, prompt, spec)
                     yield ModelResponse(text, reply, bill.fields(), cut_by_cap, warnings)
+                    bill.is_logged = True
                     return
-            if not bill.attempt.reader.written and (adjusted := self._adjusted(request, failure, allowance)):
+            if not attempt.reader.written and (adjusted := self._adjusted(request, failure, allowance)):
                 adjustments = adjusted
                 continue
             if allowance and failure.kind == "fatal" and names_the_limit(failure.refusal):
@@ -156,31 +156,21 @@ class Models:
     @asynccontextmanager
     async def _billed(
         self, request: ModelCall, adjustments: Adjustments, observer: CallObserver
-    ) -> AsyncIterator[tuple[Bill, Allowance | None]]:
+    ) -> AsyncIterator[tuple[Attempt[StreamReader], Bill, Allowance | None]]:
         """Wraps one attempt. Its reservation is released only once its cost is on disk."""
         endpoint, payer = request.prompt.endpoint, request.payer
         wanted = request.resolved.spec.max_tokens or request.prompt.wire.default_max_tokens
-        max_output = wanted or _CAPPED_MAX_TOKENS
+        max_output = wanted or CAPPED_MAX_TOKENS
         max_output = min(max_output, adjustments.ceiling or max_output)
         price = await self._prices.of(endpoint)
         async with self._limiter.reserve(
-            payer.agent_id, request.resolved, request.max_input_tokens, max_output, observer.waiting
+            payer.agent_id, request.resolved, price, request.max_input_tokens, max_output, observer.waiting
         ) as allowance:
             if allowance:
                 max_output = allowance.max_tokens
             limit = max_output if allowance else adjustments.limit(wanted)
             request.prompt.adjust(adjustments, limit)
-            bill = Bill(
-                request.prompt, price, Usage(request.max_input_tokens, max_output), is_limited=limit is not None
-            )
-            committed = False
-            try:
-                if bill.costs_money:
-                    await self._log.open(payer, bill.at_most())
-                yield bill, allowance
-                committed = bill.reply is not None
-            finally:
-                if bill.attempt.was_answered:
-                    self._log.note_answer(endpoint.base_url)
-                if not committed and (bill.costs_money or bill.attempt.sent_at):
-                    await self._log.settle(payer, bill.spent())
+            attempt, most = Attempt(request.prompt.wire.reader()), Usage(request.max_input_tokens, max_output)
+            bill = Bill(endpoint, attempt, price, most, is_limited=limit is not None)
+            async with bill.counted(self._log, payer):
+                yield attempt, bill, allowance

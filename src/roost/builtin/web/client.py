@@ -12,7 +12,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from roost import __version__
-from roost.config.addresses import allows_host, may_connect
+from roost.config.addresses import allows_host, canonical, may_connect
 from roost.config.web import WebConfig
 from roost.core import limits
 from roost.providers.connector import Connector
@@ -92,19 +92,9 @@ def _parse(text: str, redirected_from: URL | None = None) -> URL:
             raise WebError(f"{refusal}: it must start with http:// or https:// and name a host.")
         if url.raw_user is not None or url.raw_password is not None:
             raise WebError(f"{refusal}: it holds a user name or password.")
-        return url.with_host(_canonical(url.raw_host)).with_fragment(None)
+        return url.with_host(canonical(url.raw_host)).with_fragment(None)
     except (ValueError, IndexError):  # yarl raises the second for some stray brackets
         raise WebError(f"{refusal}: its host or port is malformed.") from None
-
-
-def _canonical(host: str) -> str:
-    """127.1, 0x7f.1 and 2130706433 are addresses too. Spelled plainly, they mean the same to us and to a proxy."""
-    try:
-        return socket.inet_ntoa(socket.inet_aton(host.removesuffix(".")))
-    except OSError:
-        if host.replace(".", "").isdigit():
-            raise ValueError(host) from None
-        return host
 
 
 def _route(url: URL, allow_private: bool | Sequence[str]) -> tuple[str | None, list[str]]:

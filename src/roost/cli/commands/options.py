@@ -22,7 +22,8 @@ from roost.core.spec import CHOICES, POLICIES, Spec
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}
+_LISTS = {"tools": "NAME,...", "secrets": "NAME,...", "allow_hosts": "HOST[:PORT],..."}
+_METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", **_LISTS}
 # By file name only: parsing the shipped profiles would slow every command.
 _PROFILES = sorted(
     name.removesuffix(".toml") for name in os.listdir(f"{home.__path__[0]}/clis") if name.endswith(".toml")
@@ -113,7 +114,7 @@ def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
         if "kind" in spec or "program" in spec:
             raise RoostError("invalid_input", "--terminal, --acp and --python each set the kind and program; give one")
         spec |= {"kind": kind, "program": spec.pop(kind)}
-    for field in spec.keys() & {"tools", "secrets"}:
+    for field in spec.keys() & _LISTS:
         spec[field] = [name for listed in spec[field] for name in listed.replace(",", " ").split()]
     for field in spec.keys() & {"env", "params"}:
         if not all("=" in pair for pair in spec[field]):

@@ -180,6 +180,7 @@ class Agents:
             for message in db.open_messages(agent.id):
                 endings.cancel(db, message.id, "the agent was removed")
             cancelled[agent.id] = _cancelled_with(agent, db.emitted[before:])
+            endings.expire_requests(db, agent.id, for_hosts=True)
             db.emit(agent, e.AgentRemoved())
             if agent.resolved.tree:
                 db.emit(agent, e.SaveDue())

@@ -7,6 +7,7 @@ import msgspec
 from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.core.hosts import CONNECT
 from roost.core.spec import change
 from roost.core.views import Request
 from roost.credentials.redactor import Redactor
@@ -14,7 +15,7 @@ from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.fleet.status import ACTION_PREFIX, Statuses
-from roost.supervisor.log import endings, lookup, posting
+from roost.supervisor.log import endings, host_requests, lookup, posting
 
 Decision = Literal["approved", "denied", "answered"]
 
@@ -51,7 +52,10 @@ class Requests:
             if request.status == "open":
                 posting.warn_of_masked_answer(db, request.message, closed.answer)
                 endings.close_request(db, request, closed)
-            if always:
+            if request.tool == CONNECT and not request.message:
+                if request.status == "open" and decision == "approved":
+                    host_requests.open_host(db, request)
+            elif always:
                 _always_allow(db, request)
             return _find(db, request_id)
 

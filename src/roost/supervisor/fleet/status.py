@@ -82,14 +82,15 @@ class MessageRecords(NamedTuple):
     ended: e.MessageEnded | None
     head: MessageRow | None  # what has to move for it to end: itself, or the current message of its chat
     blockers: Sequence[MessageRow] = ()  # the same for each child and dependency that it ultimately waits for
-    is_being_counted: bool = False  # it was cancelled during a model call, whose cost is on its way
+    is_being_counted: bool = False  # it ended during a model call, whose cost is on its way
     is_being_saved: bool = False
 
     @classmethod
     def read(cls, db: Queries, message_id: str, awaited: AwaitedHeads | None = None) -> "MessageRecords":
         message = lookup.message(db, message_id)
         if message.ended_seq:
-            is_being_counted = message.status == "cancelled" and Ledger(db).has_open_call(message.id)
+            may_have_a_call = message.status == "cancelled" or message.kind_traits.runs_in_worker
+            is_being_counted = may_have_a_call and Ledger(db).has_open_call(message.id)
             is_being_saved = any(due.message_id == message.id for due in WorkRows(db).due(message.agent_id))
             ended = db.data_at(message.ended_seq, e.MessageEnded)
             return cls(message, ended, None, is_being_counted=is_being_counted, is_being_saved=is_being_saved)

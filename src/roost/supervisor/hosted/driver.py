@@ -15,6 +15,7 @@ from roost.link.hosting import Deliver, Delta, MessageParts
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.store import Store
+from roost.supervisor.hosted.program import HostedProgram
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import lookup, replies
 
@@ -65,6 +66,8 @@ class HostedDriver:
         if not program or program.handle.incarnation != handed_to:
             return _interrupted(turn)
 
+        if program.held_calls:
+            turn.admit()
         await turn.environment()  # this blocks the turn while a secret is locked, as the output is then held back
         program.on_text = stream
         program.handle.jobs[turn.message_id] = turn.message_id
@@ -74,6 +77,16 @@ class HostedDriver:
             parts = await self._store.read(lambda db: _parts(db, turn.message_id, self._home.outputs(turn.agent_id)))
         prose = kind.has_screen and await self._store.read(lambda db: _has_other_words(db, turn.message_id, text))
         program.send(Deliver(turn.message_id, text, turn.seconds_left(), number, parts, prose))
+        program.turn = turn
+        program.notify()
+        try:
+            return await self._follow(turn, program)
+        finally:
+            program.turn = None
+
+    async def _follow(self, turn: Turn, program: HostedProgram) -> TurnOutcome | None:
+        """Waits for the turn to end or to be blocked, and checks the caps whenever the program reports a cost."""
+        kind = turn.resolved.spec.kind_traits
         checked: tuple[float, bool] = 0.0, True
         while not program.gone:
             changed = program.next_change()

@@ -12,6 +12,7 @@ import msgspec
 
 from roost.core import events as e
 from roost.core import kinds
+from roost.core.driver import Turn
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
@@ -73,6 +74,8 @@ class HostedProgram:
         self.gone = False
         self.viewers: dict[str, Callable[[bytes | None], None]] = {}  # called with None to ask for a redraw
         self.on_text: Callable[[Delta], None] | None = None
+        self.turn: Turn | None = None  # while a driver runs one
+        self.held_calls = 0  # that wait in the gateway for their message to run again
         self._home = home
         self._store = store
         self._redactor = redactor

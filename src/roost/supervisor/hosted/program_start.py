@@ -4,20 +4,24 @@ import asyncio
 import contextlib
 import os
 import zlib
+from collections.abc import Mapping
 
 import msgspec
 
 from roost.config.profiles import Profile, command_for
 from roost.core.classes import ClassName
 from roost.core.errors import BlockedError, RoostError
+from roost.core.hosts import HostList
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
 from roost.credentials.keys import Keyring
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
 from roost.link.hosting import Open, PythonClass
+from roost.link.tunnel_frames import KeyRoute
 from roost.link.worker_config import HOOK_SOCKET
 from roost.store.rows import AgentRow
+from roost.supervisor.specs.key_routes import KeyRoutes
 from roost.supervisor.workers.provisioner import Provisioner
 
 # A running program cannot be told of these: when one changes, it is started again. Workers outlive an
@@ -33,8 +37,14 @@ class MissingKeyError(BlockedError):
 
 
 async def build_open_frame(
-    agent: AgentRow, home: Home, keyring: Keyring, provisioner: Provisioner, profiles: dict[str, Profile]
+    agent: AgentRow,
+    home: Home,
+    keyring: Keyring,
+    provisioner: Provisioner,
+    profiles: dict[str, Profile],
+    gateway: KeyRoutes | None,
 ) -> Open:
+    """With `gateway`, the program gets a token in place of each provider's key."""
     resolved = agent.resolved
     spec = resolved.spec
     assert spec.dir
@@ -49,9 +59,12 @@ async def build_open_frame(
         argv, profile, profiles = [str(_located_class(resolved))], None, {}
     else:
         argv, profile = command_for(spec.program or "", spec.kind, profiles)
+    env = secrets | await provisioner.environment(agent.id, resolved)
+    env, routes = gateway.hide_keys(resolved, env) if gateway else (env, {})
+    withheld = withheld_keys(resolved, routes)
     return Open(
         id=new_id("o"),
-        fingerprint=fingerprint(resolved),
+        fingerprint=fingerprint(resolved, uses_gateway=gateway is not None),
         kind=spec.kind,
         argv=argv,
         model=spec.model,
@@ -59,7 +72,8 @@ async def build_open_frame(
         profile=profile,
         profiles=profiles,
         dir=spec.dir,
-        env=secrets | await provisioner.environment(agent.id, resolved),
+        env={name: value for name, value in env.items() if name not in withheld},
+        routes=routes,
         socket=HOOK_SOCKET if spec.isolated else home.hook_socket(agent.id),
         python=_python_class(home, agent.id, agent.name, resolved) if is_a_class else None,
         team=spec.team,
@@ -67,9 +81,20 @@ async def build_open_frame(
     )
 
 
-def fingerprint(resolved: ResolvedSpec) -> str:
+def withheld_keys(resolved: ResolvedSpec, routes: Mapping[str, KeyRoute]) -> list[str]:
+    """Returns the keys that an isolated program would inherit, but which the gateway cannot stand in for."""
+    spec = resolved.spec
+    given = {*spec.secrets, *spec.env, *(variable for route in routes.values() for variable in route.key_variables)}
+    keys = (grant.variable for grant in resolved.grants if grant.variable.endswith("_KEY"))
+    return [variable for variable in keys if variable not in given] if spec.isolated else []
+
+
+def fingerprint(resolved: ResolvedSpec, *, uses_gateway: bool) -> str:
     """Returns a checksum of the settings that a program is given only at its start."""
-    settings = resolved.environ, [getattr(resolved.spec, name) for name in _FIXED_AT_ITS_START]
+    spec = resolved.spec
+    settings: list[object] = [resolved.environ, [getattr(spec, name) for name in _FIXED_AT_ITS_START]]
+    if uses_gateway or spec.uses_proxy:
+        settings += [uses_gateway, spec.uses_proxy, HostList(spec.allow_hosts).loopback_ports]
     return str(zlib.crc32(msgspec.json.encode(settings)))
 
 

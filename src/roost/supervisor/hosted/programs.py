@@ -25,11 +25,13 @@ from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosted.program import HostedProgram
-from roost.supervisor.hosted.program_start import MissingKeyError, build_open_frame, fingerprint
+from roost.supervisor.hosted.program_start import MissingKeyError, build_open_frame, fingerprint, withheld_keys
 from roost.supervisor.hosted.store_calls import StoreCalls
 from roost.supervisor.log import endings
 from roost.supervisor.log.feed import STALLED, Feed
 from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.key_routes import KeyRoutes
+from roost.supervisor.turns.budgets import Budgets
 from roost.supervisor.workers.pool import DOWN, IDLE, Workers
 from roost.supervisor.workers.provisioner import Provisioner
 from roost.system.background import Background
@@ -37,6 +39,10 @@ from roost.system.background import Background
 _STARTING_S = 15.0  # how long a program that is starting may keep a slot
 _FIRST_STATUS_S = 2.0
 _CODE_ENDED = "its code had ended"
+_WITHHELD = (
+    "it is isolated, and so is not given {}; to use such a key through the gateway, "
+    "name it as api_key_env of a table [providers.NAME] in config.toml"
+)
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +65,8 @@ class Programs:
         workers: Workers,
         provisioner: Provisioner,
         store_calls: StoreCalls,
+        routes: KeyRoutes,
+        budgets: Budgets,
     ) -> None:
         self.changed: Signal[str] = Signal()  # an agent's first message may be able to move now
         self._home = home
@@ -70,6 +78,8 @@ class Programs:
         self._workers = workers
         self._provisioner = provisioner
         self._store_calls = store_calls
+        self._routes = routes
+        self._budgets = budgets
         self._programs: dict[str, HostedProgram] = {}
         self._keyless: dict[str, str] = {}  # why each of these agents' programs lacks a key
         self._starting: dict[str, str] = {}  # what a slow start is doing
@@ -157,12 +167,14 @@ class Programs:
 
         async with self._locks.setdefault(agent_id, asyncio.Lock()):
             agent = await self._unless_stopped(agent_id)
+            gateway = await self._gateway_for(agent)
             program = await self.find(agent_id)
             if program and program.handle.hosting:
                 await program.wait_for_status(_STARTING_S)
             if program and (status := program.status):
                 is_ready_for_message = message_id and not status.not_ready_reason
-                if status.running and is_ready_for_message and status.fingerprint != fingerprint(agent.resolved):
+                is_outdated = status.fingerprint != fingerprint(agent.resolved, uses_gateway=gateway is not None)
+                if status.running and is_ready_for_message and is_outdated:
                     await self._workers.stop(agent_id, "its spec changed")
                     await self.find(agent_id)
                 elif status.running or (message_id and program.opened_for == message_id):
@@ -170,7 +182,9 @@ class Programs:
                 elif program.has_main:
                     await self._workers.stop(agent_id, _CODE_ENDED)
                     await self.find(agent_id)
-            frame = await build_open_frame(agent, self._home, self._keyring, self._provisioner, self._source.profiles)
+            frame = await build_open_frame(
+                agent, self._home, self._keyring, self._provisioner, self._source.profiles, gateway
+            )
             worker_config = await self._provisioner.plan(agent_id, agent.resolved)
             try:
                 handle = await self._provisioner.worker(agent_id, agent.resolved, worker_config, message_id, progress)
@@ -185,8 +199,14 @@ class Programs:
                 program = await self.find(agent_id)  # waits until the previous worker's end is recorded
             program = program or self._attach(agent_id, handle)
             program.opened_for = message_id
+            if withheld := " and ".join(withheld_keys(agent.resolved, frame.routes)):
+                await self._store.write(lambda db: db.emit(agent, e.AgentWarned((_WITHHELD.format(withheld),))))
             await program.open(frame)
             return program
+
+    def at_hand(self, agent_id: str) -> HostedProgram | None:
+        """Returns the agent's program without waiting, even if its worker is ending."""
+        return self._programs.get(agent_id)
 
     async def push_files(self, program: HostedProgram, resolved: ResolvedSpec) -> None:
         """Sends the program the attachments that have come since it started."""
@@ -275,6 +295,14 @@ class Programs:
             if not event.message_id:  # a message's driver does this, once the turn has a slot again
                 self._background.start(self.send_decision(program))
         program.notify()
+
+    async def _gateway_for(self, agent: AgentRow) -> KeyRoutes | None:
+        resolved = agent.resolved
+        if self._routes.has_any(resolved) and (
+            resolved.spec.isolated or await self._budgets.apply_to(agent.id, resolved)
+        ):
+            return self._routes
+        return None
 
     def _on_key(self) -> None:
         waiting, self._keyless = self._keyless, {}

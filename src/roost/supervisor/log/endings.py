@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from roost.core import events as e
 from roost.core import limits
+from roost.core.hosts import CONNECT
 from roost.core.models import Usage
 from roost.core.text import clipped, one_line
 from roost.core.views import Request
@@ -109,7 +110,8 @@ def end_intake(db: Transaction, message_id: str, taken: e.WorkTakenIn | None) ->
 
 def give_up_waiting(db: Transaction, message_id: str) -> None:
     if (message := lookup.message(db, message_id)).cause:
-        end(db, message, waits.given_up(message, last_text(db, message)))
+        holds_a_call = message.kind_traits.runs_in_worker and message.awaits_reply
+        end(db, message, replace(waits.given_up(message, last_text(db, message)), cut_off=holds_a_call))
 
 
 def last_text(db: Queries, message: MessageRow) -> str | None:
@@ -198,10 +200,10 @@ def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, reported_t
     return to_cancel
 
 
-def expire_requests(db: Transaction, agent_id: str, message_id: str | None = None) -> None:
-    """Expires the open requests of one message, or all of the agent's."""
+def expire_requests(db: Transaction, agent_id: str, message_id: str | None = None, *, for_hosts: bool = False) -> None:
+    """Expires the open requests of one message, or else the agent's. Those for hosts outlast its turns and programs."""
     for request in db.open_requests_of(agent_id):
-        if message_id in (None, request.message):
+        if message_id in (None, request.message) and (for_hosts or request.tool != CONNECT):
             close_request(db, request, e.RequestClosed(request.id, "expired"))
 
 
@@ -227,7 +229,7 @@ def _log_unreported_usage(db: Transaction, message: MessageRow, *, was_cut_off: 
                 db.emit(message, e.UsageReported(None, Usage(0, 0), _CUT_CALL_FACTOR * costliest, estimated=True))
             return
         if isinstance(event, e.UsageReported) or (isinstance(event, e.ModelReplied) and event.usage != Usage(0, 0)):
-            costs.append(event.cost_usd or 0.0)
+            costs.append(0.0 if event.call_id else event.cost_usd or 0.0)  # the gateway counts its own cut calls
 
 
 def _report(db: Transaction, task: MessageRow, ended: e.MessageEnded) -> None:

@@ -46,7 +46,8 @@ def blocked_by(message: MessageRow, outage: Outage, error: str | None) -> e.Mess
     detail = f"{wait.words} {place} ({one_line(error or 'no reason was given', 500)})"
     if fix := _FIXES.get(outage.cause):
         detail += f"; {fix}, and `roost retry` the agent to try at once"
-    until = max(outage.until or 0, time.time() + delay_after(tries, hosted=message.kind_traits.runs_in_worker))
+    is_told_to_go_on = message.kind_traits.runs_in_worker and message.between_turns  # else the gateway holds its call
+    until = max(outage.until or 0, time.time() + delay_after(tries, hosted=is_told_to_go_on))
     return e.MessageBlocked(wait.reason, detail, until, outage.cause, service_of(resolved), tries, outage.until)
 
 

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import os
 
+from roost.config.profiles import Profile, command_for
 from roost.core.errors import RoostError
 from roost.core.signal import Signal
+from roost.core.spec import Spec
 from roost.home.files import load_config
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
@@ -33,6 +35,12 @@ class ConfigSource:
         if await asyncio.to_thread(_version_of, self._home.config) != self._version:
             with contextlib.suppress(RoostError):
                 await self.reload()
+
+    def profile_for(self, spec: Spec) -> Profile | None:
+        """Returns the profile of the CLI that the agent runs, if it has one."""
+        if spec.kind_traits.program != "command":
+            return None
+        return self.profiles.get(command_for(spec.program or "", spec.kind, self.profiles)[1] or "")
 
 
 def _version_of(path: str) -> tuple[int, ...]:

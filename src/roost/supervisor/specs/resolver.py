@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from roost.blueprints.applying import with_given
 from roost.builtin.extensions import check_extensions
-from roost.config.profiles import Profile, command_for
 from roost.core import environ as variables
 from roost.core import models
 from roost.core.environ import Environ
@@ -24,6 +23,7 @@ from roost.providers.prices import Prices
 from roost.supervisor.specs import rules
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.specs.environments import ClientEnvironments
+from roost.supervisor.specs.key_routes import KeyRoutes
 from roost.supervisor.specs.rules import Fields
 from roost.supervisor.specs.templates import Templates
 
@@ -39,6 +39,7 @@ class SpecResolver:
         keyring: Keyring,
         templates: Templates,
         prices: Prices,
+        routes: KeyRoutes,
     ) -> None:
         self._home = home
         self._source = source
@@ -47,6 +48,7 @@ class SpecResolver:
         self._redactor = keyring.redactor
         self._templates = templates
         self._prices = prices
+        self._routes = routes
 
     async def new(self, agent_id: str, fields: Fields, environ: Environ | None) -> ResolvedSpec:
         given = {name: value for name, value in fields.items() if value is not None}
@@ -106,12 +108,15 @@ class SpecResolver:
         if parent.spec.isolated:  # so that it has a network only if its parent has
             inherited["network"] = parent.spec.has_network
             inherited |= {name: getattr(parent.spec, name) for name in parent.spec.runtime_traits.limits}
+        else:  # the config may have given it some, which meant nothing
+            inherited |= dict.fromkeys(fields_where(needs="isolation"))
         # Not `dir`, which would be resolved afresh, and in which the parent may have planted a symlink by now.
         applied = await self._templates.for_child(
             parent, {**inherited, **fields, "dir": parent.root or parent.spec.dir}
         )
         resolved = await self._derive(agent_id, None, applied.fields, environ)
-        grants = () if parent.spec.isolated else resolved.grants  # an isolated parent has no key, and could read it
+        # An isolated parent could read what its child holds, so the child gets only the keys that stay outside.
+        grants = self._routes.routed_grants(resolved) if parent.spec.isolated else resolved.grants
         return replace(
             resolved, spec=replace(resolved.spec, dir=parent.spec.dir), grants=grants, blueprint=applied.pinned
         )
@@ -161,9 +166,10 @@ class SpecResolver:
         """Notes whether its cost can be seen, and refuses a cap that could not be enforced."""
         spec, kind = resolved.spec, resolved.spec.kind_traits
         if spec.program and kind.program == "command":
-            profile, price = self._profile_of(spec), await self._prices.of_program(spec.program, None)
+            profile, price = self._source.profile_for(spec), await self._prices.of_program(spec.program, None)
             reports_usage = not kind.has_screen or (profile and (profile.log or profile.hooks))
-            resolved = replace(resolved, metered=bool(reports_usage or (price and price.is_free)))
+            is_metered = reports_usage or self._routes.has_any(resolved) or (price and price.is_free)
+            resolved = replace(resolved, metered=bool(is_metered))
         if self._source.config.is_capped(spec):
             cost_is_known = await self._prices.of(resolved.endpoint) if resolved.endpoint else resolved.metered
             if not cost_is_known:
@@ -190,7 +196,7 @@ class SpecResolver:
         spec = rules.for_hosted(spec, fields, is_new=not old)
         if spec.kind_traits.program == "class":
             return rules.resolve_class(spec, old, fields, environ)
-        return rules.resolve_command(spec, old, fields, environ, self._profile_of(spec))
+        return rules.resolve_command(spec, old, fields, environ, self._source.profile_for(spec))
 
     def _builtin(self, spec: Spec, old: ResolvedSpec | None, fields: Fields, environ: Environ) -> ResolvedSpec:
         if fields.get("program"):
@@ -204,11 +210,6 @@ class SpecResolver:
         inherited = old.environ if old else variables.for_commands(environ)
         model, endpoint = self.endpoint_for(fields.get("model"), spec, environ, old.endpoint if old else None)
         return ResolvedSpec(replace(spec, model=model), endpoint, inherited)
-
-    def _profile_of(self, spec: Spec) -> Profile | None:
-        profiles = self._source.profiles
-        _, name = command_for(spec.program or "", spec.kind, profiles)
-        return profiles.get(name or "")
 
     def _with_stored_keys(self, environ: Environ) -> Environ:
         """Returns the environment if it has a provider's key, and otherwise the stored keys in the same form."""

@@ -92,6 +92,8 @@ def check_enforceable(spec: Spec, fields: Fields) -> None:
         raise RoostError("invalid_input", f"{name} is for a container; add --runtime docker")
     if not spec.isolated and (fields.get("network") is False or fields.get("mounts")):
         raise RoostError("invalid_input", "network and mounts are for isolation; add --runtime sandbox or docker")
+    if not spec.isolated and fields.get("allow_hosts"):
+        raise RoostError("invalid_input", "allow_hosts is for isolation; add --runtime sandbox or docker")
 
 
 def check_runtime_change(old: ResolvedSpec, new: ResolvedSpec, agent_dir: str) -> None:
@@ -134,12 +136,12 @@ def with_real_paths(home: Home, agent_id: str, spec: Spec, fields: Fields, *, is
 
 def unpriced(resolved: ResolvedSpec) -> RoostError:
     """Builds the error for a spending cap on an agent whose cost cannot be known."""
-    program = resolved.spec.program
-    name = program_key(program) if program else resolved.spec.model
+    program, endpoint = resolved.spec.program, resolved.endpoint
+    name = f"{endpoint.provider}:{endpoint.model}" if endpoint else program_key(program or "")
     fix = f'put [prices."{name}"] in config.toml, with input and output in USD per million tokens (0 if it is free)'
-    if resolved.spec.kind_traits.program == "class":
+    if resolved.spec.kind_traits.program == "class" and not endpoint:
         fix = f"have it call self.spent() for each message, with 0 if that is free; or {fix}"
-    if not resolved.metered:
+    if not (resolved.metered or endpoint):
         if_free = f'if it is free, give [prices."{name}"] an input and output of 0'
         fix = f"it reports no usage, so lift the cap; or, {if_free}"
     return RoostError("invalid_input", f"a cap on spending cannot hold while the cost of {name} is unknown; {fix}")

@@ -1,7 +1,7 @@
 """Spending caps: of an agent and each of its ancestors, of its group, and of the day.
 
-A built-in model call reserves the most that it can cost, and releases that only once its true cost is on disk. A call
-that does not fit beside the calls in flight waits for them.
+A call of the built-in agent or through the gateway reserves the most that it can cost, and releases that only once its
+true cost is on disk. A call that does not fit beside the calls in flight waits for them.
 """
 
 import asyncio
@@ -52,7 +52,7 @@ class _Reservation:
 
 
 class Budgets:
-    """Enforces the spending caps, before built-in model calls and while hosted programs run."""
+    """Enforces the spending caps, before model calls and while hosted programs run."""
 
     def __init__(self, store: Store, source: ConfigSource, prices: Prices) -> None:
         self._store = store
@@ -65,12 +65,18 @@ class Budgets:
 
     @contextlib.asynccontextmanager
     async def reserve(
-        self, agent_id: str, resolved: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
+        self,
+        agent_id: str,
+        resolved: ResolvedSpec,
+        price: Price | None,
+        input_tokens: int,
+        output_tokens: int,
+        waiting: Waiting,
     ) -> AsyncIterator[Allowance | None]:
         """Reserves a model call's greatest cost while the block runs. Yields None if no cap applies."""
         reservation = None
         if await self._may_be_capped(agent_id, resolved):
-            reservation = await self._acquire(agent_id, resolved, input_tokens, output_tokens, waiting)
+            reservation = await self._acquire(agent_id, resolved, price, input_tokens, output_tokens, waiting)
         if not reservation:
             yield None
             return
@@ -95,6 +101,11 @@ class Budgets:
             if cap.spent >= cap.usd:
                 raise cap.reached()
 
+    async def apply_to(self, agent_id: str, resolved: ResolvedSpec) -> bool:
+        """Whether the agent is under any cap."""
+        await self._source.refresh()
+        return await self._may_be_capped(agent_id, resolved) and bool(await self._caps(agent_id))
+
     def on_event(self, event: EventRow) -> None:
         if event.type == AgentChanged.type:
             self._changed.add(event.agent_id)
@@ -111,10 +122,14 @@ class Budgets:
         )
 
     async def _acquire(
-        self, agent_id: str, resolved: ResolvedSpec, input_tokens: int, wanted: int, waiting: Waiting
+        self,
+        agent_id: str,
+        resolved: ResolvedSpec,
+        price: Price | None,
+        input_tokens: int,
+        wanted: int,
+        waiting: Waiting,
     ) -> _Reservation | None:
-        assert resolved.endpoint
-        price = await self._prices.of(resolved.endpoint)
         while True:
             async with self._reserving:
                 # Copied before the read, so that a call which commits meanwhile counts twice rather than not at all.

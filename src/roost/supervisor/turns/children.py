@@ -9,6 +9,7 @@ from roost.core import events as e
 from roost.core import kinds, limits
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError, suggest
+from roost.core.hosts import HostList
 from roost.core.names import check_name, new_id
 from roost.core.parsing import check_keys
 from roost.core.policy import SetBy
@@ -195,7 +196,10 @@ def _has_more_access(child: ResolvedSpec, parent: ResolvedSpec) -> bool:
     if not set(theirs.secrets) <= set(ours.secrets):
         return True
     sees_no_more = theirs.isolated and child.root == parent.root and set(theirs.mounts) <= set(ours.mounts)
-    return ours.isolated and not (sees_no_more and theirs.has_network <= ours.has_network)
+    reaches_no_more = ours.host_network or not theirs.has_network
+    if ours.uses_proxy and theirs.uses_proxy:
+        reaches_no_more = HostList(ours.allow_hosts).includes(HostList(theirs.allow_hosts))
+    return ours.isolated and not (sees_no_more and reaches_no_more)
 
 
 def _child(db: Queries, parent: Parent, name: str) -> AgentRow:

@@ -1,4 +1,4 @@
-"""Counts the model calls that leave no reply in the log: those that are cut, cancelled, or in flight at a crash."""
+"""Counts the model calls that leave no reply in the log: a program's, and those that are cut, cancelled or crash."""
 
 import asyncio
 import time
@@ -15,7 +15,8 @@ from roost.system.background import Background
 
 _RETRY_S = 1.0
 _COMMIT_TIMEOUT_S = 5.0  # how long a cancelled caller, or start-up, waits for the commit
-_ESTIMATED = "a model call was cut off before it reported its usage, so it is counted by an estimate that errs high"
+_UNREPORTED = "a model call reported no usage, so it is counted by an estimate that errs high"
+_CUT_OFF = "a model call was cut off before it reported its usage, so it is counted by an estimate that errs high"
 
 
 class ModelCalls:
@@ -67,16 +68,16 @@ class ModelCalls:
 
 def _count(db: Transaction, payer: Payer, spent: e.UsageReported) -> None:
     assert spent.call_id
-    Ledger(db).close_call(spent.call_id)
+    was_open = Ledger(db).close_call(spent.call_id)
     was_refused = spent.usage == Usage(0, 0) and spent.cost_usd == 0
-    if was_refused:
+    if was_refused and not spent.whole:
         return
     if payer.agent_id == NO_AGENT:
         Ledger(db).add(time.time(), NO_AGENT, NO_AGENT, "", Amounts.of(spent))
-    elif (subject := _subject(db, payer)) and not Ledger(db).has_counted(payer.agent_id, spent.call_id):
+    elif (subject := _subject(db, payer)) and (was_open or not Ledger(db).has_counted(payer.agent_id, spent.call_id)):
         db.emit(subject, spent)
         if spent.estimated and payer.message_id:
-            db.emit(subject, e.MessageWarned((_ESTIMATED,)))
+            db.emit(subject, e.MessageWarned((_UNREPORTED if spent.whole else _CUT_OFF,)))
 
 
 def _subject(db: Queries, payer: Payer) -> Subject | None:

@@ -8,13 +8,16 @@ from roost.config.profiles import command_for
 from roost.core import environ
 from roost.core.checkouts import pointed_at
 from roost.core.errors import BlockedError, RoostError
+from roost.core.hosts import HostList
 from roost.core.paths import holds
 from roost.core.resolved_spec import ResolvedSpec
+from roost.core.spec import Spec
 from roost.core.trees import Tree
 from roost.home.agent.packages import blueprint_variables
 from roost.home.files import ensure_directory
 from roost.home.isolation.mounts import check_isolation, prepare_home
 from roost.home.layout import Home, file_error
+from roost.link.tunnel_frames import HOST_PORTS_VARIABLE, PROXY_URL
 from roost.link.worker_config import WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress
@@ -22,6 +25,7 @@ from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.specs.environments import ClientEnvironments
+from roost.supervisor.specs.key_routes import KeyRoutes
 from roost.supervisor.specs.secrets import Secrets
 from roost.supervisor.specs.templates import Templates
 from roost.supervisor.workers.pool import Workers
@@ -39,6 +43,7 @@ class Provisioner:
         environments: ClientEnvironments,
         templates: Templates,
         secrets: Secrets,
+        routes: KeyRoutes,
         workers: Workers,
     ) -> None:
         self._home = home
@@ -47,6 +52,7 @@ class Provisioner:
         self._environments = environments
         self._templates = templates
         self._secrets = secrets
+        self._routes = routes
         self._workers = workers
         self._storages: dict[str, AgentStorage] = {}
         self._preparing = asyncio.Lock()
@@ -97,8 +103,11 @@ class Provisioner:
         if spec.isolated:
             inherited = environ.for_isolation(inherited, own_system=spec.runtime_traits.own_system)
             inherited["HOME"] = self._home.files(agent_id, None).home
-        inherited = inherited | blueprint_variables(self._home, resolved)
-        return inherited | spec.env | (await self._secrets.granted(resolved) if spec.secrets else {})
+        inherited = inherited | blueprint_variables(self._home, resolved) | _proxy_variables(spec)
+        if not spec.secrets:
+            return inherited | spec.env
+        env = inherited | spec.env | await self._secrets.granted(resolved)
+        return self._routes.hide_keys(resolved, env)[0] if spec.isolated else env
 
     async def ready(self, resolved: ResolvedSpec) -> None:
         """Makes sure that the blueprint's files are intact and its requirements installed. Raises BlockedError."""
@@ -141,3 +150,14 @@ class Provisioner:
             return program, profile
         # Its parent chose the program, and must not gain access to a file or a login that way.
         return (program if profile and "/" not in program else None), None
+
+
+def _proxy_variables(spec: Spec) -> dict[str, str]:
+    """Returns the variables that lead programs to the supervisor's proxy. The agent's own loopback stays direct."""
+    if not spec.uses_proxy:
+        return {}
+    variables = {"http_proxy": PROXY_URL, "https_proxy": PROXY_URL, "no_proxy": "localhost,127.0.0.1,::1"}
+    variables |= {name.upper(): value for name, value in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}
+    if ports := HostList(spec.allow_hosts).loopback_ports:
+        variables[HOST_PORTS_VARIABLE] = ",".join(map(str, ports))
+    return variables

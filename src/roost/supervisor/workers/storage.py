@@ -105,7 +105,7 @@ class LocalStorage(AgentStorage):
             home=files.home,
             mounts=tuple(mounts),
             hidden=(self._home.path, os.path.realpath(resolved.environ.get("HOME") or "/nonexistent")),
-            network=spec.has_network,
+            network=spec.host_network,
             path=resolved.host_path or "",
             program=program,
             container=container_for(resolved, self._source.config.docker) if spec.runtime_traits.own_system else None,

@@ -30,16 +30,21 @@ from roost.system import extras
 from roost.system.background import Background
 from roost.system.clock import AwakeClock, Stopwatch
 from roost.worker.children import Children
+from roost.worker.hosting.gateway_setup import set_up_for_gateway
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import HostedSession, InProcessSession, Unstartable
+from roost.worker.network.calls import GatewayCalls
 
 
 class Host:
     """Handles the frames for a hosted program, and owns its session and its outbox."""
 
-    def __init__(self, children: Children, channel: Link) -> None:
+    def __init__(self, children: Children, channel: Link, calls: GatewayCalls) -> None:
         self._children = children
-        self._outbox = Outbox(channel)
+        self._calls = calls
+        self._calls.on_change = self._on_call
+        self._is_counted = False  # the turn's cost is marked as known
+        self._outbox = Outbox(channel, calls)
         self._outbox.on_status = self._update_stopwatch
         self._session: HostedSession | None = None
         self._last_open: str | None = None
@@ -116,8 +121,9 @@ class Host:
             self._git = git if open_frame.worktree and os.path.lexists(git) else None  # isolation may hide it
             if self._session:
                 self._session.close()
+            self._calls.models.clear()
             try:
-                self._session = self._session_for(open_frame)
+                self._session = self._session_for(set_up_for_gateway(open_frame))
             except (ImportError, OSError, RoostError) as error:  # a library does not load here, or there is no terminal
                 self._session = Unstartable(
                     f"cannot host a program of the kind {open_frame.kind}: {error}", self._outbox
@@ -139,9 +145,11 @@ class Host:
             self._outbox.message = delivery.message
             limit = delivery.seconds_left + limits.DEADLINE_SLACK_S if math.isfinite(delivery.seconds_left) else None
             self._stopwatch = Stopwatch(self._clock)
+            self._calls.trouble, self._is_counted = None, False
             try:
                 async with self._stopwatch.limit(limit):
-                    self._outbox.note(self._checked(await self._session.run_turn(delivery)))
+                    self._on_call()
+                    self._outbox.note(self._checked(self._calls.explained(await self._session.run_turn(delivery))))
             except TimeoutError:
                 self._outbox.note(MessageEnded("limit", error="reached max_time; raise it, or send 'go on'"))
             except Exception as error:
@@ -160,13 +168,20 @@ class Host:
         gone = f"its workspace {self._dir} went away, so its work may be lost"
         return MessageEnded("failed", ended.reply, f"{gone}; {advice}", cause="preparation")
 
+    def _on_call(self) -> None:
+        """Once a program's calls go through the gateway, a turn's cost is known even if the program reports none."""
+        if self._calls.models and self._outbox.message and not self._is_counted:
+            self._is_counted = True
+            self._outbox.note_nothing_spent()
+        self._update_stopwatch()
+
     def _update_stopwatch(self) -> None:
-        """Pause the turn's stopwatch while it waits for a person, or for a CLI's own next try."""
+        """Pause the turn's stopwatch while it waits for a person, for a CLI's own next try, or for a held call."""
         if self._stopwatch and (status := self._outbox.status):
             verdict = Reports(status.reports).resolve(time.monotonic())
             has_main = kinds.traits_of(self._outbox.kind).has_main
             blocked = not has_main and verdict is not None and verdict.state == "blocked"
-            self._stopwatch.set_paused(blocked or status.request is not None)
+            self._stopwatch.set_paused(blocked or status.request is not None or self._calls.any_is_held)
 
     async def _answer(self, session: HostedSession, query: Query) -> None:
         try:

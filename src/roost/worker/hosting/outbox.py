@@ -16,17 +16,19 @@ from roost.core.tools import HostedTool, arguments_of
 from roost.link.frames import Dropped
 from roost.link.hosting import ORDER, Delta, FromHost, Note, Open, ProgramStatus, StoreToolCall, StoreToolResult
 from roost.link.stream import Link
+from roost.worker.network.calls import GatewayCalls
 
 
 class Outbox:
     """The unacknowledged notes and the latest status of one hosted program."""
 
-    def __init__(self, channel: Link | None) -> None:
+    def __init__(self, channel: Link | None, calls: GatewayCalls) -> None:
         self.message: str | None = None  # the one being worked on, which notes are attributed to
         self.kind = ""
         self.status: ProgramStatus | None = None
         self.on_status: Callable[[], None] = lambda: None
         self._channel = channel
+        self._calls = calls
         self._notes: deque[Note] = deque()
         self._count = 0
         self._dropping = False
@@ -44,7 +46,7 @@ class Outbox:
     def note(self, event: e.EventData, *, unattributed: bool = False) -> None:
         """Log an event, once and in order, whatever happens to the supervisor. `unattributed` ties it to no message."""
         if len(self._notes) < limits.HELD_NOTES or not isinstance(event, e.ToolStarted | e.ToolFinished):
-            self._keep(event.type, event, unattributed)
+            self._keep(event.type, self._calls.without_counted_usage(event), unattributed)
         elif not self._dropping:
             self._dropping = True
             self.warn(f"some of its tool calls are not in the log: {limits.HELD_NOTES:,} events awaited the supervisor")

@@ -1,4 +1,4 @@
-// Loaded into pi for one launch. It tells Roost about turns, in the words of Claude Code's hooks.
+// Loaded into pi for one launch. It points it at the gateway, and tells Roost about turns as Claude Code's hooks do.
 import { connect } from "node:net";
 
 let sending = Promise.resolve();
@@ -12,6 +12,9 @@ function tell(hook) {
 }
 
 export default function (pi) {
+  for (const [name, baseUrl] of Object.entries(JSON.parse(process.env.ROOST_BASE_URLS ?? "{}"))) {
+    pi.registerProvider(name, { baseUrl });
+  }
   const inputs = new Map();
   pi.on("agent_start", (_, context) => {
     tell({ hook_event_name: "UserPromptSubmit", session_id: context.sessionManager.getSessionId() });

@@ -206,7 +206,7 @@ class VolumeStorage(AgentStorage):
             idle_seconds=spec.idle_timeout,
             outputs=files.own_outputs,
             home=files.home,
-            network=spec.has_network,
+            network=spec.host_network,
             pod=Pod.of(resolved, self._source.config.kubernetes, self._home.agent_dir(agent_id), scratch, borrowed),
         )
 

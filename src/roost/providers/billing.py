@@ -1,16 +1,20 @@
 """Works out the cost of one attempt at a model call: its reported usage, or else an estimate that errs high."""
 
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from msgspec.structs import replace
 
+from roost.core.driver import CallLog, Payer
 from roost.core.events import UsageReported
-from roost.core.models import Price, Usage
+from roost.core.models import Endpoint, Price, Usage
 from roost.core.names import new_id
-from roost.providers.prompt import Prompt
 from roost.providers.transport import Attempt
-from roost.providers.wire import ModelReply
+from roost.providers.wire import UsageReader
+
+CAPPED_MAX_TOKENS = 16_000  # a call with no bound on its output could not be held to a cap
 
 # Output that never arrived: reasoning that the provider keeps to itself, and what was on its way.
 _UNSEEN_TOKENS = 256
@@ -20,12 +24,22 @@ _UNSEEN_TOKENS_PER_S = 150
 class Bill:
     """The usage and cost of one attempt at a model call."""
 
-    def __init__(self, prompt: Prompt, price: Price | None, max_usage: Usage, *, is_limited: bool) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        attempt: Attempt[UsageReader],
+        price: Price | None,
+        max_usage: Usage,
+        *,
+        is_limited: bool,
+    ) -> None:
         """`max_usage` bounds the call. Its output part is a guess, unless the request `is_limited` to that."""
         self.id = new_id("b")
-        self.attempt = Attempt(prompt)
-        self.reply: ModelReply | None = None  # once it is whole
-        self._model = f"{prompt.endpoint.provider}:{prompt.endpoint.model}"
+        self.attempt = attempt
+        self.is_whole = False  # the reply is
+        self.is_logged = False  # its caller has committed the cost, along with the reply
+        self._server = endpoint.base_url
+        self._model = f"{endpoint.provider}:{endpoint.model}"
         self._price = price
         self._max_usage = max_usage
         self._is_limited = is_limited
@@ -35,6 +49,19 @@ class Bill:
         """False if the price is unknown."""
         return self._price is not None and not self._price.is_free
 
+    @asynccontextmanager
+    async def counted(self, log: CallLog, payer: Payer) -> AsyncIterator[None]:
+        """Wraps the attempt, which is counted however it ends, even by a crash. It returns once that is on disk."""
+        try:
+            if self.costs_money:
+                await log.open(payer, self.at_most())
+            yield
+        finally:
+            if self.attempt.was_answered:
+                log.note_answer(self._server)
+            if not self.is_logged and (self.costs_money or self.attempt.sent_at):
+                await log.settle(payer, replace(self.spent(), whole=self.is_whole))
+
     def at_most(self) -> UsageReported:
         return self._estimate(self._max_usage, input_is_known=False)
 
@@ -43,11 +70,11 @@ class Bill:
         reader, price = self.attempt.reader, self._price
         if self.attempt.sent_at is None:
             return UsageReported(self._model, Usage(0, 0), 0.0, call_id=self.id)
-        reported = self.reply.usage if self.reply else reader.usage()
-        is_complete = self.reply is not None or reader.usage_is_final
+        reported = reader.usage()
+        is_complete = self.is_whole or reader.usage_is_final
         if is_complete and reader.cost_usd is not None:
             return UsageReported(self._model, reported, reader.cost_usd, call_id=self.id)
-        if (reported and is_complete) or (price and price.is_free) or (self.reply and not price):
+        if (reported and is_complete) or (price and price.is_free) or (self.is_whole and not price):
             usage = reported if is_complete else reported or Usage(0, 0)
             return UsageReported(self._model, usage, price.cost_of(usage) if price else None, call_id=self.id)
         unseen = _UNSEEN_TOKENS + int(_UNSEEN_TOKENS_PER_S * (time.monotonic() - self.attempt.sent_at))
@@ -61,9 +88,8 @@ class Bill:
 
     def fields(self) -> dict[str, Any]:
         """The cost fields of the reply's event. Only reported tokens go there, since they measure the chat."""
-        assert self.reply
-        spent = self.spent()
-        return {"usage": self.reply.usage, "cost_usd": spent.cost_usd, "estimated": spent.estimated, "call_id": self.id}
+        spent, usage = self.spent(), self.attempt.reader.usage()
+        return {"usage": usage, "cost_usd": spent.cost_usd, "estimated": spent.estimated, "call_id": self.id}
 
     def _estimate(self, usage: Usage, *, input_is_known: bool) -> UsageReported:
         cost = None

@@ -1,0 +1,1 @@
+"""Understands just enough of another program's model calls to limit and count them."""
