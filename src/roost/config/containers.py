@@ -74,7 +74,5 @@ class DockerConfig(msgspec.Struct, frozen=True):
 
     base_image: _Word = "python:3.12-slim"  # pulled if it is missing, unless it starts with `localhost/`
     command: _Word | None = None  # the engine's client; by default docker, or else podman
-    network: _Word | None = (
-        None  # for agents with host_network, and for building images; by default the engine's own choice
-    )
+    network: _Word | None = None  # for agents with host_network, and for builds; by default the engine's own choice
     limits: bool = True  # false leaves out memory_limit, cpus and max_processes, for an engine that cannot enforce them

@@ -42,7 +42,10 @@ def test_a_blueprint_may_not_set_these():
         ({"risk": "weighed"}, "approval tools runtime network dir"),
         ({"risk": "command"}, "check program setup"),
         ({"inherited_by": "none"}, "data_dir worktree base branch copy setup check budget_usd"),
-        ({"inherited_by": "all"}, "group dir max_time max_wait approval allow env secrets idle_timeout runtime mounts"),
+        (
+            {"inherited_by": "all"},
+            "group dir max_time max_wait approval allow env secrets idle_timeout runtime mounts allow_hosts host_network",
+        ),
         ({"in_snapshot": "nothing"}, "dir data_dir worktree base branch copy"),
     ],
 )

@@ -49,6 +49,7 @@ class PythonSession(InProcessSession):
         self._class_name = ClassName.parse(open_frame.argv[0])
         self._dir = open_frame.dir
         self._env = with_startup(open_frame.env) | children.tags
+        self._uses_gateway = bool(open_frame.routes)
         self._outbox = outbox
         self._bridge = WorkerBridge(outbox, self._publish_status)
         shares_loop = runtimes.traits_of(open_frame.python.runtime).shares == "loop"
@@ -72,6 +73,9 @@ class PythonSession(InProcessSession):
             self._outbox.note_nothing_spent()
             return self._interrupted_ending()
         self._bridge.turn = turn = MethodCall("handle")
+        if self._uses_gateway:  # which counts for it, even if it makes no call
+            turn.has_spent = True
+            self._outbox.note_nothing_spent()
         call = self._call(turn, partial(self._agent.handle, _message(delivery, turn)), self._agent.handle)
         try:
             await self._watch(turn, call)

@@ -1,0 +1,48 @@
+"""A Python agent that calls a model as an SDK would, by the variables that it was given."""
+
+import asyncio
+import contextlib
+import json
+import urllib.error
+import urllib.request
+
+import roost
+
+
+def call(env, text="hello"):
+    body = {"model": "m", "stream": True, "max_tokens": 2000, "messages": [{"role": "user", "content": text}]}
+    request = urllib.request.Request(
+        f"{env['ANTHROPIC_BASE_URL']}/v1/messages", json.dumps(body).encode(), {"x-api-key": env["ANTHROPIC_API_KEY"]}
+    )
+    with urllib.request.urlopen(request) as response:
+        return response.read()
+
+
+class Caller(roost.Agent):
+    async def handle(self, message):
+        word, _, rest = message.text.partition(" ")
+        if word == "env":
+            if "ANTHROPIC_BASE_URL" not in self.env:
+                self.spent(0)
+            return dict(self.env)
+        if word == "idle":  # while a test makes the calls
+            (self.dir / "idle").touch()
+            while not (self.dir / "go").exists():
+                await asyncio.sleep(0.01)
+        while word == "after" and not (self.dir / rest).exists():
+            await asyncio.sleep(0.01)
+        for _ in range(int(rest) if word == "call" else word == "after"):
+            await asyncio.to_thread(call, self.env)
+        if word == "call":
+            self.spent(model="anthropic:m", input_tokens=10**6, output_tokens=10**6)
+        while word == "loop":
+            with contextlib.suppress(Exception):
+                await asyncio.to_thread(call, self.env)
+        return "Done."
+
+
+class Stubborn(roost.Agent):
+    async def run(self):
+        while True:
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(call, self.env)
