@@ -15,8 +15,8 @@ from roost.testing import ScriptedModel
 
 @pytest.fixture
 def model(request):
-    """For a test of coding CLIs, the server and everything started after it can reach nothing but each other."""
-    network = loopback_only() if "clis" in request.fixturenames else contextlib.nullcontext()
+    """For a test of coding CLIs or the proxy, the server and everything started after it can reach nothing but each other."""
+    network = loopback_only() if {"clis", "internet"} & set(request.fixturenames) else contextlib.nullcontext()
     with network, ScriptedModel() as server:
         yield server
 

@@ -90,7 +90,7 @@ def docker_engine():
 
 
 def use_docker(roost, docker_engine):
-    """Agents with a network get the host's."""
+    """`host_network` gives the host's own, since this engine has no bridge."""
     roost.env["DOCKER_HOST"] = docker_engine.host
     keep_table(roost, "[docker]", f'base_image = "{BASE_IMAGE}"\nnetwork = "host"')
 

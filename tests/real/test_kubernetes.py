@@ -157,7 +157,7 @@ def test_a_pod_is_restricted_follows_the_config_and_holds_no_secret(roost, names
         "policyTypes": ["Ingress", "Egress"],
     }
     assert labels["roost/network"] == "off"
-    roost.fleet.update("a", network=True)
+    roost.fleet.update("a", host_network=True)
     again(roost, "true")
     assert [pod["metadata"]["labels"]["roost/network"] for pod in namespace.list("pods")] == ["on"]
 

@@ -34,8 +34,7 @@ def test_a_callers_agents_are_in_the_sandbox_with_the_network_on(roost):
     )
     (roost.work / "peek.py").write_text(tool)
     init(roost.work)
-    port = roost.model.url.rpartition(":")[2]
-    connect = f"""{sys.executable} -c 'import socket; socket.create_connection(("127.0.0.1", {port})); print("on")'"""
+    connect = "(: < /dev/tcp/127.0.0.1/${HTTPS_PROXY##*:}) && echo on"
     roost.model.script = [call("peek"), call("exec", command=connect), "Done."]
     with editor_of(roost) as editor:
         sent = editor.ok("send_message", agent_id="a", message="go", tools=["peek.py"], data_dir="../data")

@@ -244,12 +244,14 @@ def test_from_inside_there_is_no_key_no_other_file_no_supervisor_and_no_other_ag
 
 
 @isolated_here  # the tests' cluster enforces no NetworkPolicy
-def test_the_network_is_off_until_it_is_asked_for(roost, runtime):
+def test_the_hosts_network_is_closed_until_it_is_asked_for(roost, runtime):
     port = roost.model.url.rpartition(":")[2]
     knock = f"(: < /dev/tcp/127.0.0.1/{port}) 2>&1 && echo connected"
     roost.fleet.create("a", dir=roost.work, runtime=runtime)
     assert "Connection refused" in shell(roost, knock)
     roost.fleet.update("a", network=True)
+    assert "Connection refused" in shell(roost, knock)
+    roost.fleet.update("a", host_network=True)
     assert shell(roost, knock).startswith("connected")
     roost.fleet.update("a", network=False)
     assert "Connection refused" in shell(roost, knock)

@@ -79,7 +79,11 @@ def check_git_with_a_granted_token(roost, tmp_path, runtime):
             secrets=["GITHUB_TOKEN"],
             env={"GITHUB_SERVER_URL": url, **own},
             runtime=runtime,
-            network=True,
+            **(
+                {"allow_hosts": [url.removeprefix("http://"), other.removeprefix("http://")]}
+                if runtime == "sandbox"
+                else {}
+            ),
         )
     assert repos.git(tmp_path / "served/r.git", "log", "--format=%an %s") == "From Spec One", pushed
     assert MASK in pushed and "could not read Username" in refused

@@ -30,6 +30,9 @@ class Reply:
     stop: Literal["end", "length", "refusal"] = "end"
     hold: threading.Event | None = None  # the stream pauses just short of its end until this is set
     pace: float = 0.0  # seconds between the pieces of the stream, which are words unless the text is long
+    input_tokens: int = 100  # the usage that it reports
+    cached_tokens: int = 40  # which are part of the input
+    output_tokens: int = 20
 
 
 @dataclass(frozen=True)

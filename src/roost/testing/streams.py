@@ -9,8 +9,6 @@ from roost.testing.script import HttpError, Reply
 
 Json = dict[str, Any]
 
-INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 100, 40, 20  # the first includes the second
-
 
 class Stream(NamedTuple):
     """The events of one reply, split so that a test can pause or cut it just before its end."""
@@ -81,10 +79,10 @@ def _chat(reply: Reply, model: str, serial: int) -> Stream:
         deltas += [{"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in pieces]
     reason = {"end": "tool_calls" if reply.calls else "stop", "length": "length", "refusal": "content_filter"}
     usage = {
-        "prompt_tokens": INPUT_TOKENS,
-        "completion_tokens": OUTPUT_TOKENS,
-        "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
-        "prompt_tokens_details": {"cached_tokens": CACHED_TOKENS},
+        "prompt_tokens": reply.input_tokens,
+        "completion_tokens": reply.output_tokens,
+        "total_tokens": reply.input_tokens + reply.output_tokens,
+        "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
     }
     return Stream(list(map(chunk, deltas)), [chunk({}, reason[reply.stop]), {**base, "choices": [], "usage": usage}])
 
@@ -131,11 +129,11 @@ def _responses(reply: Reply, model: str, serial: int) -> Stream:
     reason = {"end": None, "length": "max_output_tokens", "refusal": "content_filter"}[reply.stop]
     status = "incomplete" if reason else "completed"
     usage = {
-        "input_tokens": INPUT_TOKENS,
-        "input_tokens_details": {"cached_tokens": CACHED_TOKENS, "cache_write_tokens": 0},
-        "output_tokens": OUTPUT_TOKENS,
+        "input_tokens": reply.input_tokens,
+        "input_tokens_details": {"cached_tokens": reply.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": reply.output_tokens,
         "output_tokens_details": {"reasoning_tokens": 0},
-        "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
+        "total_tokens": reply.input_tokens + reply.output_tokens,
     }
     details = {"reason": reason} if reason else None
     add(status, response=response | {"status": status, "output": items, "usage": usage, "incomplete_details": details})
@@ -153,7 +151,11 @@ def _anthropic(reply: Reply, model: str, serial: int) -> Stream:
     for call_id, name, pieces in _calls(reply, serial):
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
         blocks.append(({"type": "tool_use", "id": call_id, "name": name, "input": {}}, deltas))
-    usage = {"input_tokens": INPUT_TOKENS - CACHED_TOKENS, "cache_read_input_tokens": CACHED_TOKENS, "output_tokens": 1}
+    usage = {
+        "input_tokens": reply.input_tokens - reply.cached_tokens,
+        "cache_read_input_tokens": reply.cached_tokens,
+        "output_tokens": 1,
+    }
     message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": model, "content": []}
     events: list[Json] = [{"type": "message_start", "message": {**message, "usage": usage}}]
     for index, (block, deltas) in enumerate(blocks):
@@ -164,6 +166,6 @@ def _anthropic(reply: Reply, model: str, serial: int) -> Stream:
     last = {
         "type": "message_delta",
         "delta": {"stop_reason": reason[reply.stop]},
-        "usage": {"output_tokens": OUTPUT_TOKENS},
+        "usage": {"output_tokens": reply.output_tokens},
     }
     return Stream(events, [last, {"type": "message_stop"}])

@@ -11,7 +11,6 @@ from campaign import fleet
 from campaign.fleet import TICK, WARM_UP
 from campaign.ledger import TAG
 from roost.testing import Cut, HttpError, Reply, ScriptedModel, call
-from roost.testing.streams import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 
 _CUTS = ("close", "drop", "error")
 FAULTS = ("429", "500", *_CUTS)
@@ -21,9 +20,9 @@ _MOST_FAULTS = 2  # for one letter, outside a spell
 _TASK = re.compile(rf"Task: \w+ ({TAG.pattern})")
 _NEWS = re.compile(rf"\[Your child ({TAG.pattern}) ended")
 _TOKENS_USD = (
-    (INPUT_TOKENS - CACHED_TOKENS) * fleet.INPUT_USD
-    + CACHED_TOKENS * fleet.CACHED_USD
-    + OUTPUT_TOKENS * fleet.OUTPUT_USD
+    (Reply.input_tokens - Reply.cached_tokens) * fleet.INPUT_USD
+    + Reply.cached_tokens * fleet.CACHED_USD
+    + Reply.output_tokens * fleet.OUTPUT_USD
 ) / 1e6
 
 
