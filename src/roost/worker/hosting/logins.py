@@ -1,0 +1,108 @@
+"""Tells whether a coding CLI pays by a subscription, from its variables and files. These functions block.
+
+In doubt the answer is no, since a bill must not be shown as notional.
+"""
+
+import json
+import os
+import stat
+import sys
+import tomllib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from roost.core import limits
+
+_FILE_BYTES = 16 * limits.MIB  # Claude Code keeps a record of every project in one file
+_CLAUDE_CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+
+
+class _Start(NamedTuple):
+    """How a CLI is started."""
+
+    env: Mapping[str, str]
+    has_screen: bool
+    directory: str | None
+
+    def folder(self, variable: str, in_home: str = "") -> str:
+        """Return the folder that a variable names, or else the one in the home."""
+        return self.env.get(variable) or os.path.join(self.env.get("HOME") or "/nonexistent", in_home)
+
+
+def uses_subscription(
+    profile_name: str | None, env: Mapping[str, str], *, has_screen: bool = True, directory: str | None = None
+) -> bool:
+    """Whether the CLI, started with these variables, pays by a subscription's login and not by a key. Never raises.
+
+    `has_screen` is false over ACP, where a CLI cannot ask which to use. `directory` may hold a project's settings.
+    """
+    judge = _JUDGES.get(profile_name or "")
+    return bool(judge and judge(_Start(env, has_screen, directory)))
+
+
+def _claude(start: _Start) -> bool:
+    folder = start.folder("CLAUDE_CONFIG_DIR", ".claude")
+    state = _read(f"{start.folder('CLAUDE_CONFIG_DIR')}/.claude.json")
+    files = [f"{folder}/settings.json"]
+    if start.directory:
+        files += [f"{start.directory}/.claude/{name}.json" for name in ("settings", "settings.local")]
+    env: dict[str, Any] = dict(start.env)
+    for settings in map(_read, files):
+        if _at(settings, "apiKeyHelper"):
+            return False
+        env |= variables if isinstance(variables := _at(settings, "env"), dict) else {}
+    if env.get("ANTHROPIC_AUTH_TOKEN") or any(_is_on(env.get(f"CLAUDE_CODE_USE_{name}")) for name in _CLAUDE_CLOUDS):
+        return False
+    # Any approval counts, since the variable may hold a token in place of the key that was approved.
+    if env.get("ANTHROPIC_API_KEY") and (not start.has_screen or _at(state, "customApiKeyResponses", "approved")):
+        return False
+    if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
+        return True
+    if login := _at(_read(f"{folder}/.credentials.json"), "claudeAiOauth"):
+        scopes = _at(login, "scopes")  # a login to the Console lacks this one, and pays by a key
+        return bool(_at(login, "accessToken")) and isinstance(scopes, list) and "user:inference" in scopes
+    billing = _at(state, "oauthAccount", "billingType")  # on macOS, the login itself is in the Keychain
+    return sys.platform == "darwin" and isinstance(billing, str) and "subscription" in billing
+
+
+def _codex(start: _Start) -> bool:
+    folder = start.folder("CODEX_HOME", ".codex")
+    config, login = _read(f"{folder}/config.toml", tomllib.loads), _read(f"{folder}/auth.json")
+    if isinstance(name := _at(config, "model_provider"), str) and name != "openai":
+        provider = _at(config, "model_providers", name)
+        if _at(provider, "env_key") or not _at(provider, "requires_openai_auth"):
+            return False
+    mode = _at(login, "auth_mode") or ("apikey" if _at(login, "OPENAI_API_KEY") else "chatgpt")
+    return mode == "chatgpt" and bool(_at(login, "tokens", "access_token"))
+
+
+def _gemini(start: _Start) -> bool:
+    settings = _read(f"{start.folder('GEMINI_CLI_HOME')}/.gemini/settings.json")
+    if chosen := _at(settings, "security", "auth", "selectedType"):
+        return chosen == "oauth-personal"
+    return start.env.get("GOOGLE_GENAI_USE_GCA") == "true"
+
+
+_JUDGES: dict[str, Callable[[_Start], bool]] = {"claude": _claude, "codex": _codex, "gemini": _gemini}
+
+
+def _read(path: str, parse: Callable[[str], object] = json.loads) -> object:
+    """Return a file's content, or None if it is missing, too large, malformed or not a regular file."""
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as file:
+            found = os.fstat(file.fileno())
+            if not stat.S_ISREG(found.st_mode) or found.st_size > _FILE_BYTES:
+                return None
+            return parse(file.read(found.st_size).decode("utf-8-sig"))
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+def _at(value: object, *keys: str) -> object:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _is_on(value: object) -> bool:
+    return isinstance(value, str | int) and str(value).strip().lower() in ("1", "true", "yes", "on")
