@@ -539,6 +539,7 @@ class ModelReplied(EventData, frozen=True):
     estimated: bool = False  # the provider did not report all of its usage, so the cost errs high
     call_id: str | None = None  # of a call that the supervisor made
     cut_reason: str | None = None  # the server's, if `stop` is `length` and no limit on tokens was reached
+    notional: bool = False  # a subscription paid for it, so its cost is a list price and not a bill
 
 
 class UsageReported(EventData, frozen=True):
@@ -551,9 +552,11 @@ class UsageReported(EventData, frozen=True):
     reserved_usd: float = 0.0
     estimated: bool = False
     call_id: str | None = None
+    notional: bool = False
 
 
 Spending = ModelReplied | UsageReported | MemoryConsolidated | MemoryFailed
+HostedSpending = ModelReplied | UsageReported  # what a hosted program may report
 SPENDING_KINDS: tuple[type[EventData], ...] = get_args(Spending)
 
 

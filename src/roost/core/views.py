@@ -41,6 +41,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float = 0.0  # that it has taken, as max_time counts them
     children_usd: float = 0.0  # what the children that have reported to it are known to have cost
     estimated_usd: float = 0.0  # the part of `known_usd` that is an estimate, which errs high
+    notional_usd: float = 0.0  # the part of `known_usd` that is a subscription's usage at list price, and no bill
     cause: str | None = None  # if it waits for a model's service: overload, usage_limit, credit and so on
     next_try: float | None = None  # when that is tried again
     retry: str | None = None  # the message that runs it again
@@ -96,6 +97,7 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     stopped: bool = False  # by a person, as opposed to having exited
     warnings: list[str] = []  # since its last message started
     estimated_usd: float = 0.0  # the part of `known_usd` that is an estimate, which errs high
+    notional_usd: float = 0.0  # the part of `known_usd` that is a subscription's usage at list price, and no bill
     cause: str | None = None  # as on a receipt
     next_try: float | None = None
     failure: str | None = None  # the message that is its outcome until a person retries it or sends another
@@ -215,6 +217,7 @@ class Cost(msgspec.Struct, frozen=True, kw_only=True):
     cap_usd: float | None = None
     family_usd: float | None = None  # of an agent or a message: with its descendants
     estimated_usd: float = 0.0  # the part of `known_usd` that is an estimate, which errs high
+    notional_usd: float = 0.0  # the part of `known_usd` that is a subscription's usage at list price, and no bill
 
 
 class Merge(msgspec.Struct, frozen=True, kw_only=True):
@@ -343,6 +346,7 @@ class Spent(msgspec.Struct):
     known_usd: float = 0.0
     unpriced: int = 0  # calls whose cost is not known
     estimated_usd: float = 0.0
+    notional_usd: float = 0.0
 
 
 class Timeline(msgspec.Struct, frozen=True):

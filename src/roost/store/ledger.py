@@ -19,8 +19,8 @@ _ADD = """
     ON CONFLICT (day, agent_id, grp) DO UPDATE SET input_tokens = input_tokens + excluded.input_tokens,
         output_tokens = output_tokens + excluded.output_tokens, cost_usd = cost_usd + excluded.cost_usd,
         known_usd = known_usd + excluded.known_usd, counted_usd = counted_usd + excluded.counted_usd,
-        estimated_usd = estimated_usd + excluded.estimated_usd"""
-_FIGURES = "input_tokens, output_tokens, cost_usd, known_usd, counted_usd, estimated_usd"
+        estimated_usd = estimated_usd + excluded.estimated_usd, notional_usd = notional_usd + excluded.notional_usd"""
+_FIGURES = "input_tokens, output_tokens, cost_usd, known_usd, counted_usd, estimated_usd, notional_usd"
 _RECENT_EVENTS = 1000  # how many of an agent's events are searched for a call that has just ended
 
 
@@ -33,13 +33,15 @@ class Amounts(NamedTuple):
     known_usd: float
     counted_usd: float  # towards caps
     estimated_usd: float
+    notional_usd: float
 
     @classmethod
     def of(cls, event: e.Spending) -> "Amounts":
         read, written = (event.usage.input_tokens, event.usage.output_tokens) if event.usage else (None, None)
         known = event.cost_usd or 0.0
         counted = event.reserved_usd if event.cost_usd is None else known
-        return cls(read, written, event.cost_usd, known, counted, known if event.estimated else 0.0)
+        notional = known if isinstance(event, e.HostedSpending) and event.notional else 0.0
+        return cls(read, written, event.cost_usd, known, counted, known if event.estimated else 0.0, notional)
 
 
 class Charge(NamedTuple):
@@ -49,6 +51,7 @@ class Charge(NamedTuple):
     agent_id: str
     usd: float | None
     estimated: bool
+    notional: bool
 
 
 class Ledger:
@@ -59,11 +62,11 @@ class Ledger:
 
     def add(self, at: float, agent_id: str, name: str, group: str, spent: Amounts) -> None:
         day = today()
-        sql = f"INSERT INTO ledger (day, agent_id, grp, agent, {_FIGURES}) VALUES (?,?,?,?,?,?,?,?,?,?) {_ADD}"
+        sql = f"INSERT INTO ledger (day, agent_id, grp, agent, {_FIGURES}) VALUES (?,?,?,?,?,?,?,?,?,?,?) {_ADD}"
         self._db.execute(sql, (day, agent_id, group, name, *spent))
         if spent.cost_usd != 0:
-            charge = at, agent_id, group, spent.cost_usd, bool(spent.estimated_usd)
-            self._db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?)", charge)
+            charge = at, agent_id, group, spent.cost_usd, bool(spent.estimated_usd), bool(spent.notional_usd)
+            self._db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?)", charge)
         if spent.counted_usd:
             sql = """
                 INSERT INTO spending VALUES ('day', ?1, ?3), ('group', ?2, ?3)
@@ -82,7 +85,7 @@ class Ledger:
         cap = f"""{of_agent("json_extract(setup, '$.spec.budget_usd')")}, {of_agent("family_usd")}"""
         sql = f"""
             SELECT {name}, {", ".join(totals)}, total(known_usd), {cap if by == "agent" else "NULL, NULL"},
-                total(estimated_usd)
+                total(estimated_usd), total(notional_usd)
             FROM ledger WHERE {filter_by("grp", group)} AND {filter_by("agent_id", agent_id)}
             GROUP BY {key} ORDER BY 1"""
         return self._costs(sql, group, agent_id)
@@ -97,14 +100,14 @@ class Ledger:
         in_group = "?1 IS NULL" if group is None else f"{ever_in_it} AND coalesce(m.grp, {its_group}) = ?1"
         sql = f"""
             SELECT m.id, m.input_tokens, m.output_tokens, m.cost_usd, m.known_usd, NULL, m.cost_usd + children_usd,
-                m.estimated_usd
+                m.estimated_usd, m.notional_usd
             FROM agents a JOIN messages m ON a.id = agent_id
             WHERE {in_group} AND {filter_by("a.id", agent_id)} AND NOT is_command ORDER BY seq"""
         return self._costs(sql, group, agent_id)
 
     def charges(self, after: float, until: float, group: str | None) -> Iterator[Charge]:
         which = f"time > ? AND time <= ? AND {filter_by('grp', group)}"
-        sql = f"SELECT time, agent_id, usd, estimated FROM charges WHERE {which}"
+        sql = f"SELECT time, agent_id, usd, estimated, notional FROM charges WHERE {which}"
         return (Charge(*row) for row in self._db.execute(sql, (after, until, group)))
 
     def erased(self) -> list[str]:

@@ -363,4 +363,10 @@ MIGRATIONS = (
     ALTER TABLE blueprints ADD own INTEGER NOT NULL DEFAULT 1;
     ALTER TABLE blueprints ADD consent TEXT;
     """,
+    """
+    ALTER TABLE messages ADD notional_usd REAL NOT NULL DEFAULT 0;
+    ALTER TABLE agents ADD notional_usd REAL NOT NULL DEFAULT 0;
+    ALTER TABLE ledger ADD notional_usd REAL NOT NULL DEFAULT 0;
+    ALTER TABLE charges ADD notional INTEGER NOT NULL DEFAULT 0;
+    """,
 )

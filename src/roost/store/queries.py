@@ -21,7 +21,7 @@ _AGENTS = """
         active_at, removed_at, session, exited,
         EXISTS (SELECT 1 FROM messages INDEXED BY unread_messages WHERE agent_id = agents.id AND unread),
         parent_id, (SELECT name FROM agents parent WHERE parent.id = agents.parent_id),
-        is_set_up, restarts, family_usd, warnings, read_at, known_usd, estimated_usd,
+        is_set_up, restarts, family_usd, warnings, read_at, known_usd, estimated_usd, notional_usd,
         EXISTS (SELECT 1 FROM messages INDEXED BY failures WHERE agent_id = agents.id AND failure),
         work, weakened
     FROM agents"""
@@ -34,7 +34,7 @@ _MESSAGES = f"""
         place, m.parent_id, host_id, schedule_id, has_news, is_command, is_task, must_take_in,
         NOT is_set_up AND json_extract(a.setup, '$.spec.setup') NOTNULL AND json_extract(a.setup, '$.tree') NOTNULL,
         work_commit, children_usd, check_status, failed_checks, m.restarts,
-        json_extract(a.setup, '$.spec.group'), m.warnings, m.known_usd, m.estimated_usd,
+        json_extract(a.setup, '$.spec.group'), m.warnings, m.known_usd, m.estimated_usd, m.notional_usd,
         cause, service, tries, broken_tries, waiting_since, failure, retry_id, has_replies, m.weakened, a.work
     FROM messages m JOIN agents a ON a.id = agent_id AND NOT erasing"""
 _GROUP, _DIR = "json_extract(setup, '$.spec.group')", "json_extract(setup, '$.spec.dir')"  # as they are indexed

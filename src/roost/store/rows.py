@@ -51,6 +51,7 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     read_at: float | None
     known_usd: float
     estimated_usd: float
+    notional_usd: float
     has_failure: bool  # a failure that nobody has acted on, which is then the outcome
     work_json: str | None
     weakened_json: str | None
@@ -134,6 +135,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     warnings_json: str | None
     known_usd: float
     estimated_usd: float
+    notional_usd: float
     cause: Cause | None  # while it is blocked on a model's service
     service: str | None
     tries: int

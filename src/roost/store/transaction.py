@@ -19,8 +19,8 @@ from roost.store.rows import AgentRow, EventRow, MessageRow, QueuePosition, Sche
 from roost.store.work import ABOUT_WORK, WorkRows
 
 _ADD_USAGE = """
-    input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,
-    cost_usd = cost_usd + ?, known_usd = known_usd + ?, estimated_usd = estimated_usd + ?"""
+    input_tokens = input_tokens + ?, output_tokens = output_tokens + ?, cost_usd = cost_usd + ?,
+    known_usd = known_usd + ?, estimated_usd = estimated_usd + ?, notional_usd = notional_usd + ?"""
 _UNBLOCK = "blocked = NULL, blocked_on = NULL, blocked_until = NULL, request_id = NULL, cause = NULL"
 _SAVE_CLOCK = f"seconds_used = {SECONDS_USED.format(id='id')}"
 _CLAIM = f"""
@@ -97,7 +97,8 @@ class Transaction(Queries):
 
     def _spend(self, event: EventRow, data: e.Spending) -> None:
         spent = Amounts.of(data)
-        own = spent.input_tokens, spent.output_tokens, spent.cost_usd, spent.known_usd, spent.estimated_usd
+        shares = spent.known_usd, spent.estimated_usd, spent.notional_usd
+        own = spent.input_tokens, spent.output_tokens, spent.cost_usd, *shares
         sql = "SELECT coalesce(json_extract(setup, '$.spec.group'), '') FROM agents WHERE id = ?"
         (group,) = self._db.execute(sql, (event.agent_id,)).fetchone()
         self._set_agent(event, _ADD_USAGE, *own)

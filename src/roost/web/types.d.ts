@@ -35,6 +35,7 @@ interface Agent {
   cost_usd: number | null;
   known_usd: number;
   estimated_usd: number;
+  notional_usd: number;
   input_tokens: number | null;
   output_tokens: number | null;
   created_at: number;
@@ -145,6 +146,7 @@ interface Cost {
   cost_usd: number | null;
   known_usd: number;
   estimated_usd: number;
+  notional_usd: number;
   cap_usd: number | null;
 }
 
@@ -159,7 +161,7 @@ interface Timeline {
   start: number;
   end: number;
   truncated: boolean;
-  spent: { start: number; known_usd: number; estimated_usd: number; unpriced: number }[];
+  spent: { start: number; known_usd: number; estimated_usd: number; notional_usd: number; unpriced: number }[];
   lanes: Lane[];
   left_out: number;
 }

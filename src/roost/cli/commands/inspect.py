@@ -45,7 +45,7 @@ def _list(agents: list[AgentInfo], offset: int) -> None:
             "OUTCOME": _outcome(agent),
             "WORK": output.work(agent.work) + (" (check weakened)" if agent.weakened else ""),
             "QUEUED": agent.queued or "-",
-            "COST": output.short_dollars(agent.cost_usd, agent.estimated_usd),
+            "COST": output.short_dollars(agent.cost_usd, agent.estimated_usd, agent.notional_usd),
             "ACTIVE": age(agent.active_at),
             "NOW": agent.activity or agent.waiting_on or _crash(agent) or agent.error,
         }
@@ -55,6 +55,7 @@ def _list(agents: list[AgentInfo], offset: int) -> None:
     if not any(agent.branch for agent in agents):
         header.remove("WORK")
     table(header, [[row[column] for column in header] for row in rows], fit=True)
+    output.explain_notional(agent.notional_usd for agent in agents)
 
 
 def _outcome(agent: AgentInfo) -> str:
@@ -113,6 +114,9 @@ def _describe(agent: AgentInfo) -> None:
         **({f"· {name}": value for name, value in shown.tokens.items()} if shown else {}),
         "tokens": f"{agent.input_tokens:,} in, {agent.output_tokens:,} out" if known else "unknown",
         "cost": dollars(agent.cost_usd) + estimated_part(agent.estimated_usd),
+        "notional": f"{dollars(agent.notional_usd)} of that is a subscription's usage at list price, and not a bill"
+        if agent.notional_usd
+        else None,
         "created": f"{age(agent.created_at)} ago",
     }
     for field, value in agent.spec.items():

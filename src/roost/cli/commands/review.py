@@ -176,7 +176,7 @@ def _costs(by: str, costs: list[Cost]) -> None:
         tokens = ("unknown" if count is None else f"{count:,}" for count in (cost.input_tokens, cost.output_tokens))
         partly = cost.cost_usd is None and cost.known_usd
         amount = f"over {dollars(cost.known_usd)}" if partly else dollars(cost.cost_usd)
-        amount += output.estimated_part(cost.estimated_usd)
+        amount += output.notional_part(cost.known_usd, cost.notional_usd) + output.estimated_part(cost.estimated_usd)
         if (cost.family_usd or 0) > cost.known_usd + 1e-9:
             amount += f" ({dollars(cost.family_usd)} with children)"
         return (
@@ -186,7 +186,8 @@ def _costs(by: str, costs: list[Cost]) -> None:
             "-" if cost.cap_usd is None else dollars(cost.cap_usd),
         )
 
-    fields = ("input_tokens", "output_tokens", "cost_usd", "known_usd", "estimated_usd")
+    fields = ("input_tokens", "output_tokens", "cost_usd", "known_usd", "estimated_usd", "notional_usd")
     summed = Cost(name="total", **{field: total(field) for field in fields})
     listed = [*costs, summed] if len(costs) > 1 else costs
     table((by.upper(), "IN", "OUT", "COST", "CAP"), [row(cost) for cost in listed])
+    output.explain_notional(cost.notional_usd for cost in costs)

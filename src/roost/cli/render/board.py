@@ -108,7 +108,7 @@ def _wait(receipt: Receipt) -> str | None:
 
 def _time_and_cost(receipt: Receipt) -> tuple[str, str]:
     cost = None if receipt.cost_usd is None else receipt.cost_usd + receipt.children_usd
-    return output.duration(receipt.seconds), output.short_dollars(cost, receipt.estimated_usd)
+    return output.duration(receipt.seconds), output.short_dollars(cost, receipt.estimated_usd, receipt.notional_usd)
 
 
 def _tally(receipts: Sequence[Receipt], agents: Mapping[str, AgentInfo]) -> str:
@@ -116,8 +116,9 @@ def _tally(receipts: Sequence[Receipt], agents: Mapping[str, AgentInfo]) -> str:
     listed = {receipt.agent for receipt in receipts}
     parents = (r for r in receipts if r.agent not in agents or agents[r.agent].parent not in listed)
     spent, estimated = sum(r.known_usd + r.children_usd for r in parents), sum(r.estimated_usd for r in receipts)
+    notional = sum(r.notional_usd for r in receipts)
     unknown = " and more that is unknown" if any(r.cost_usd is None for r in receipts) else ""
-    return f"{counts}; these messages cost {output.short_dollars(spent, estimated)}{unknown}"
+    return f"{counts}; these messages cost {output.short_dollars(spent, estimated, notional)}{unknown}"
 
 
 def _erase(lines: int) -> str:

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -29,6 +29,8 @@ COLOURS = {
     **dict.fromkeys(("blocked", "limit", "warning"), "yellow"),
     **dict.fromkeys(("failed", "interrupted", "problem"), "red"),
 }
+
+NOTIONAL = "notional: what a subscription's usage would cost at list price. It is not a bill, but caps count it."
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -127,11 +129,11 @@ def dollars(cost: float | None) -> str:
     return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
 
 
-def short_dollars(cost: float | None, estimated_usd: float = 0.0) -> str:
+def short_dollars(cost: float | None, estimated_usd: float = 0.0, notional_usd: float = 0.0) -> str:
     """Format a cost for a table. A tilde marks one that is partly an estimate."""
     if cost is None:
         return "?"
-    return f"~{dollars(cost)}" if estimated_usd else dollars(cost)
+    return f"{'~' if estimated_usd else ''}{dollars(cost)}{notional_part(cost, notional_usd)}"
 
 
 def work(state: str | None, size: tuple[int, int, int] | None = None) -> str:
@@ -143,6 +145,19 @@ def work(state: str | None, size: tuple[int, int, int] | None = None) -> str:
 def estimated_part(estimated_usd: float) -> str:
     """Return the suffix that says how much of a cost is estimated, if any is."""
     return f" ({dollars(estimated_usd)} of it estimated)" if estimated_usd else ""
+
+
+def notional_part(cost: float | None, notional_usd: float) -> str:
+    """Return the suffix that says how much of a cost is notional, if any is."""
+    if not notional_usd:
+        return ""
+    return " notional" if dollars(cost) == dollars(notional_usd) else f" ({dollars(notional_usd)} notional)"
+
+
+def explain_notional(amounts: Iterable[float]) -> None:
+    """Say what the word means, below a listing that has used it."""
+    if any(amounts):
+        remark(NOTIONAL, dim=True)
 
 
 def counted(count: int, noun: str) -> str:

@@ -116,7 +116,8 @@ def tally(roster: FleetState, group: str | None, room: int) -> Text:
     if others:
         figures.append(("○", others, " other", MUTED))
     figures.append(("●", at_work, " at work", "cyan"))
-    spent = output.short_dollars(sum(cost.known_usd for cost in costs), sum(cost.estimated_usd for cost in costs))
+    estimated, notional = sum(cost.estimated_usd for cost in costs), sum(cost.notional_usd for cost in costs)
+    spent = output.short_dollars(sum(cost.known_usd for cost in costs), estimated, notional)
     if any(cost.cost_usd is None for cost in costs):
         spent += " + ?"
     for worded in range(len(figures), 0, -1):
@@ -141,6 +142,7 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
     )
     details = (
         "cost unknown" if agent.cost_usd is None else output.short_dollars(agent.cost_usd, agent.estimated_usd),
+        agent.notional_usd and f"{output.dollars(agent.notional_usd)} on a subscription, not billed",
         agent.branch,
         work(agent),
         agent.model or agent.spec.get("program"),

@@ -32,6 +32,6 @@ def _with_remainder(of_messages: list[Cost], of_days: list[Cost]) -> list[Cost]:
         whole, part = ([getattr(cost, field) for cost in costs] for costs in (of_days, of_messages))
         return None if None in whole or None in part else max(0, sum(whole) - sum(part))
 
-    fields = ("input_tokens", "output_tokens", "cost_usd", "known_usd", "estimated_usd")
+    fields = ("input_tokens", "output_tokens", "cost_usd", "known_usd", "estimated_usd", "notional_usd")
     other = Cost(name=None, **{field: remainder(field) for field in fields})
     return [*of_messages, other] if other.known_usd > 1e-9 else of_messages

@@ -124,6 +124,7 @@ class _TimelineBuilder:
             usd = charge.usd or 0.0
             spent.known_usd += usd
             spent.estimated_usd += usd if charge.estimated else 0.0
+            spent.notional_usd += usd if charge.notional else 0.0
             spent.unpriced += charge.usd is None
             if track := self.tracks.get(charge.agent_id):
                 track.known_usd += usd

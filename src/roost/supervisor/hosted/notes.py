@@ -109,7 +109,7 @@ def _apply(
         case e.ModelReplied() if message:
             db.emit(message, event)
         case e.ModelReplied() if event.usage or event.cost_usd:  # too late for its message, but spent all the same
-            db.emit(agent, e.UsageReported(None, event.usage, event.cost_usd))
+            db.emit(agent, e.UsageReported(None, event.usage, event.cost_usd, notional=event.notional))
         case e.UsageReported(model, cost_usd=None) if agent.kind_traits.reports_cost == "when_it_likes":
             db.emit(message or agent, event)
             what = f"the model {model[:80]!r} has no price" if model else "it named no model"

@@ -47,11 +47,23 @@ export function dollars(usd, estimated = 0) {
 /** To follow an amount. @param {number} estimated */
 export const estimatedPart = (estimated) => (estimated ? ` (${dollars(estimated)} of it estimated)` : "");
 
+/** To follow an amount of which some may be notional. @param {number | null} usd @param {number} notional */
+function notionalPart(usd, notional) {
+  if (!notional) return "";
+  return dollars(usd) === dollars(notional) ? " notional" : ` (${dollars(notional)} notional)`;
+}
+
+export const NOTIONAL = "Notional cost is a subscription's usage at list price. It is not a bill, but caps count it.";
+
+/** An amount with its marks. @param {number | null} usd @param {{ estimated_usd: number, notional_usd: number }} shares */
+export const marked = (usd, shares) => dollars(usd, shares.estimated_usd) + notionalPart(usd, shares.notional_usd);
+
 /** @template {string} Field @param {Record<Field, number>[]} rows @param {Field} field */
 export const sum = (rows, field) => rows.reduce((total, row) => total + row[field], 0);
 
-/** Of rows of the ledger. @param {{ known_usd: number, estimated_usd: number }[]} rows */
-export const total = (rows) => dollars(sum(rows, "known_usd"), sum(rows, "estimated_usd"));
+/** Of rows of the ledger. @param {{ known_usd: number, estimated_usd: number, notional_usd: number }[]} rows */
+export const total = (rows) =>
+  marked(sum(rows, "known_usd"), { estimated_usd: sum(rows, "estimated_usd"), notional_usd: sum(rows, "notional_usd") });
 
 /** @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { isForAPerson } from "../core/fleet.js";
-import { clock, dollars, duration, total } from "../core/format.js";
+import { clock, dollars, duration, marked, total } from "../core/format.js";
 import { agentPlace } from "../core/places.js";
 
 const KINDS = {
@@ -22,8 +22,8 @@ const percent = (part) => `${(100 * part).toFixed(3)}%`;
 /** @param {Timeline} timeline */
 export function costChart(timeline) {
   const top = roundUp(Math.max(...timeline.spent.map((step) => step.known_usd)) || 0.01);
-  const bars = timeline.spent.map(({ start, known_usd, estimated_usd, unpriced }) => {
-    const title = `${clock(start)}: ${dollars(known_usd, estimated_usd)}${unpriced ? `, and ${unpriced} unpriced` : ""}`;
+  const bars = timeline.spent.map(({ start, known_usd, unpriced, ...shares }) => {
+    const title = `${clock(start)}: ${marked(known_usd, shares)}${unpriced ? `, and ${unpriced} unpriced` : ""}`;
     return h(
       "div",
       { class: "step", title },
@@ -113,10 +113,10 @@ export function ranking(costs, label) {
   const ranked = costs.filter((cost) => cost.known_usd > 0).sort((a, b) => b.known_usd - a.known_usd);
   if (!ranked.length) return h("p", "note", "Nothing is known to have been spent.");
   const rest = ranked.length > RANKED + 1 ? ranked.splice(RANKED) : [];
-  const rows = ranked.map(({ name, known_usd, estimated_usd, cap_usd }) => [
+  const rows = ranked.map(({ name, known_usd, cap_usd, ...shares }) => [
     h("span", "label", label(name)),
     h("div", "meter", h("div", { style: { width: percent(known_usd / ranked[0].known_usd) } })),
-    h("span", "right", dollars(known_usd, estimated_usd), !!cap_usd && h("span", "muted", ` of ${dollars(cap_usd)}`)),
+    h("span", "right", marked(known_usd, shares), !!cap_usd && h("span", "muted", ` of ${dollars(cap_usd)}`)),
   ]);
   const others = rest.length > 0 && [
     h("span", "label muted", `${rest.length} others`),

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { isForAPerson } from "../core/fleet.js";
-import { dollars, moment, spoken } from "../core/format.js";
+import { marked, moment, spoken } from "../core/format.js";
 import { icon } from "./icons.js";
 
 /** @typedef {[label: string, icon: import("./icons.js").Icon, tone: string]} Look */
@@ -68,8 +68,7 @@ export function stateLook({ state, reason, cause, outcome, stopped }) {
 }
 
 /** @param {Agent} agent */
-export const costOf = ({ cost_usd, estimated_usd }) =>
-  cost_usd === null ? "cost unknown" : dollars(cost_usd, estimated_usd);
+export const costOf = (agent) => (agent.cost_usd === null ? "cost unknown" : marked(agent.cost_usd, agent));
 
 /** What it is doing, for a place with little room: the whole text of a wait has its next try last. @param {Agent} agent */
 export const gist = (agent) =>

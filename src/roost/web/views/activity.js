@@ -3,7 +3,7 @@
 import { get, path } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { agentNamed, allAgents, fleet, reloadOn } from "../core/fleet.js";
-import { counted, estimatedPart, plain, sum, total } from "../core/format.js";
+import { counted, estimatedPart, NOTIONAL, plain, sum, total } from "../core/format.js";
 import { agentPlace, remember } from "../core/places.js";
 import { costChart, lanes, legend, ranking } from "../parts/charts.js";
 import { firstAgent, problemBox, showProblem } from "../parts/feedback.js";
@@ -56,6 +56,7 @@ export function activityView({ query }, signal) {
       cost,
       h("header", null, h("h2", null, "Cost"), h("strong", "figure", total(found.spent)), h("span", "muted", note)),
       costChart(found),
+      sum(groups, "notional_usd") > 0 && h("p", "note", NOTIONAL),
     );
     const leftOut =
       found.left_out > 0 &&

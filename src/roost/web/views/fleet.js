@@ -2,7 +2,7 @@
 
 import { h, keyed, more, refill } from "../core/dom.js";
 import { allAgents, endedBadly, fleet, hasFailedYou, isBusy, needsYou, watch } from "../core/fleet.js";
-import { age, counted, dollars, plain, total } from "../core/format.js";
+import { age, counted, dollars, NOTIONAL, plain, total } from "../core/format.js";
 import { agentPlace, remember } from "../core/places.js";
 import { empty, firstAgent } from "../parts/feedback.js";
 import { groupPicker } from "../parts/groups.js";
@@ -173,9 +173,11 @@ function updateRow(element, { agent, depth, matches }) {
   now.setAttribute("title", plain([agent.error, doing(agent)].filter(Boolean).join("\n")));
   refill(branch, agent.branch, () => agent.branch && [icon("branch"), h("span", null, plain(agent.branch))]);
   refill(queue, agent.queued, () => agent.queued > 0 && [agent.queued, h("span", "phone-only", " queued")]);
-  refill(cost, [agent.cost_usd, agent.estimated_usd], () => [
+  refill(cost, [agent.cost_usd, agent.estimated_usd, agent.notional_usd], () => [
     agent.cost_usd === null && h("span", "phone-only", "cost "),
     dollars(agent.cost_usd, agent.estimated_usd),
+    agent.notional_usd > 0 &&
+      h("div", { class: "muted", title: NOTIONAL }, agent.notional_usd === agent.cost_usd ? "notional" : "part notional"),
   ]);
   refill(since, agent.created_at, () => age(agent.created_at));
 }

@@ -114,6 +114,7 @@ function tilesFor({ waiting, failed, unread }, day) {
   // The ledger's days are the supervisor's, which may not be this browser's.
   const isToday = !day || day.name === new Date().toLocaleDateString("sv");
   const cap = day?.cap_usd ? `of ${dollars(day.cap_usd)} a day` : "across the fleet";
+  const notional = day?.notional_usd ? `; ${dollars(day.notional_usd)} on subscriptions, not billed` : "";
   return [
     [
       "Need you",
@@ -132,7 +133,7 @@ function tilesFor({ waiting, failed, unread }, day) {
     [
       isToday ? "Cost today" : `Cost on ${day?.name}`,
       day === null ? "…" : dollars(day?.known_usd ?? 0, day?.estimated_usd),
-      day?.cost_usd === null ? "and more, unpriced" : cap,
+      (day?.cost_usd === null ? "and more, unpriced" : cap) + notional,
       "#/activity",
     ],
   ];

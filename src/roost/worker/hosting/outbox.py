@@ -24,6 +24,7 @@ class Outbox:
     def __init__(self, channel: Link | None) -> None:
         self.message: str | None = None  # the one being worked on, which notes are attributed to
         self.kind = ""
+        self.notional = False  # the program pays by a subscription
         self.status: ProgramStatus | None = None
         self.on_status: Callable[[], None] = lambda: None
         self._channel = channel
@@ -43,6 +44,8 @@ class Outbox:
 
     def note(self, event: e.EventData, *, unattributed: bool = False) -> None:
         """Log an event, once and in order, whatever happens to the supervisor. `unattributed` ties it to no message."""
+        if self.notional and isinstance(event, e.HostedSpending):
+            event = msgspec.structs.replace(event, notional=True)
         if len(self._notes) < limits.HELD_NOTES or not isinstance(event, e.ToolStarted | e.ToolFinished):
             self._keep(event.type, event, unattributed)
         elif not self._dropping:

@@ -3,7 +3,7 @@
 import { get, path } from "../../core/api.js";
 import { fill, h, refill, scrolling } from "../../core/dom.js";
 import { allAgents, reloadOn, watch } from "../../core/fleet.js";
-import { advice, age, clock, dollars, estimatedPart, plain } from "../../core/format.js";
+import { advice, age, clock, dollars, estimatedPart, NOTIONAL, plain } from "../../core/format.js";
 import { agentPlace } from "../../core/places.js";
 import { empty, problemBox, showProblem } from "../../parts/feedback.js";
 import { icon } from "../../parts/icons.js";
@@ -82,6 +82,7 @@ function overviewOf(agent, children) {
     ["Worker", agent.worker_runtime ? `awake, in ${agent.worker_runtime}` : "asleep"],
     ["Tokens", agent.input_tokens === null ? "unknown" : `${tokens[0]} in, ${tokens[1]} out`],
     ["Cost", dollars(agent.cost_usd) + estimatedPart(agent.estimated_usd)],
+    ["Notional", agent.notional_usd ? `${dollars(agent.notional_usd)} of that. ${NOTIONAL}` : null],
     [
       "Children",
       children.length > 0 &&
