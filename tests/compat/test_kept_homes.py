@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import FAKE_ACP
 from roost import Fleet, __version__
 from scripts.keep_home import DIRECTORY, KEPT, MODEL, environ_for, listings, script
 
@@ -101,3 +102,24 @@ def test_a_snapshot(roost, kept):
     texts = [re.sub(r"/\S*(?=/home/agents/)", DIRECTORY, entry.text) for entry in now]  # the archive is kept as it was
     assert texts == [entry["text"] for entry in then]
     assert_the_coder_goes_on(roost)
+
+
+@pytest.mark.parametrize(("release", "schema"), [("0.1.0", 8), ("0.2.0", 9)])
+def test_what_was_spent_before_notional_cost_stays_a_bill_and_more_can_be_added(roost, release, schema):
+    unpack(KEPT / release, roost)
+    with closing(sqlite3.connect(roost.home / "roost.db")) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (schema,)
+        (spent,) = db.execute("SELECT total(known_usd) FROM ledger").fetchone()
+    assert spent > 0
+    for by in ("agent", "day", "message"):
+        assert {cost.notional_usd for cost in roost.fleet.costs(by=by)} == {0}
+    assert {agent.notional_usd for agent in roost.fleet.agents()} == {0}
+
+    (roost.home / "profiles").mkdir(exist_ok=True)
+    (roost.home / "profiles/claude.toml").write_text(f'acp = {json.dumps(FAKE_ACP)}\nacp_mode = "careful"')
+    roost.env.pop("ANTHROPIC_API_KEY", None)
+    roost.env["CLAUDE_CODE_OAUTH_TOKEN"] = "a-dummy-token-of-a-subscriber"
+    assert roost.run(text="say Hello", name="subscriber", kind="acp", program="claude").notional_usd == 0.25
+    days = roost.fleet.costs(by="day")
+    assert sum(day.known_usd for day in days) == pytest.approx(spent + 0.25)
+    assert sum(day.notional_usd for day in days) == 0.25

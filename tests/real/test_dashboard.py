@@ -635,3 +635,14 @@ def test_every_total_is_the_ledgers_whoever_has_left_and_an_estimate_is_marked(r
     expect(go(page, "fleet").locator(".page-title")).to_contain_text(f"0 agents · the fleet has spent {total}")
     expect(go(page, "activity").locator(".figure")).to_have_text(total)
     expect(page.get_by_label("Group").locator("option")).to_have_text(["All groups", "one", "two"])
+
+
+def test_a_subscriptions_cost_is_marked_on_every_page(roost, visit):
+    scenarios.subscribe(roost)
+    roost.run(text="say Hello", kind="acp", program="codex")
+    page = visit()
+    expect(page.locator(".tile").last).to_contain_text("$0.25 on subscriptions, not billed")
+    expect(go(page, "fleet").locator("a.row .cost")).to_have_text("$0.25notional")
+    expect(go(page, "activity").locator(".figure")).to_have_text("$0.25 notional")
+    expect(page.get_by_text("It is not a bill, but caps count it.")).to_be_visible()
+    expect(go(page, "agents/a").get_by_text("$0.25 notional")).to_be_visible()

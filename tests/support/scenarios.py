@@ -1,8 +1,9 @@
 """Puts agents into failure, waiting and spending states, for the tests of what each face shows."""
 
+import json
 import threading
 
-from harness import PATIENCE_S, until
+from harness import FAKE_ACP, PATIENCE_S, until
 from roost.testing import Cut, HttpError
 
 A_DOLLAR_A_CALL = '[prices."openai:scripted"]\ninput = 10000\noutput = 0\n'
@@ -48,3 +49,12 @@ def cut_a_call(roost, name="a", **spec):
     receipt = roost.run(name=name, **spec)
     assert 0 < receipt.estimated_usd < receipt.cost_usd
     return receipt
+
+
+def subscribe(roost):
+    """Puts the fake ACP agent, whose turns cost $0.25, in Codex's place. Gives its login, which is a subscriber's."""
+    (roost.home / "profiles").mkdir(exist_ok=True)
+    (roost.home / "profiles/codex.toml").write_text(f"acp = {json.dumps(FAKE_ACP)}\n")
+    (login := roost.outside / ".codex/auth.json").parent.mkdir()
+    login.write_text('{"tokens": {"access_token": "dummy"}}')
+    return login

@@ -146,6 +146,14 @@ async def test_the_total_cost_does_not_fall_when_part_of_it_becomes_unknown(roos
 
 
 @piloted
+async def test_a_subscriptions_cost_is_marked(roost):
+    scenarios.subscribe(roost)
+    roost.run(text="say Hello", kind="acp", program="codex")
+    async with top(roost) as you:
+        await you.sees("$0.25 notional", "$0.25*", "$0.25 on a subscription")
+
+
+@piloted
 async def test_totals_are_the_ledgers_and_an_estimate_is_marked(roost):
     scenarios.spend_and_scatter(roost)
     async with top(roost, "one") as you:

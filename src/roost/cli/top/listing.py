@@ -159,7 +159,10 @@ class AgentList(ScrollView, Canvas, can_focus=True):
             "BRANCH": ((branch, MUTED),),
             "QUEUE": ((str(agent.queued or ""), ""),),
             "AGE": ((wording.age(agent), MUTED),),
-            "COST": ((short_dollars(agent.cost_usd, agent.estimated_usd), ""),),
+            "COST": (
+                (short_dollars(agent.cost_usd, agent.estimated_usd), ""),
+                ("*" if agent.notional_usd else "", MUTED),
+            ),
         }
 
     def _is_cursor_in_sight(self) -> bool:

@@ -31,6 +31,10 @@ async def read_metrics(store: Store, fleet: Statuses, own_status: Callable[[], S
         "workers": ("Workers that are awake.", status.workers),
         "last_event_seq": ("The number of the newest event in the log.", events),
         "known_cost_usd_total": ("What was spent, as far as it is known.", sum(day.known_usd for day in days)),
+        "notional_cost_usd_total": (
+            "The part of that which subscriptions paid for.",
+            sum(day.notional_usd for day in days),
+        ),
     }
     return "".join(_family(f"roost_{name}", *family) for name, family in families.items())
 

@@ -46,7 +46,6 @@ def status_of(agent: AgentInfo) -> str:
         "failure": agent.error,
         "tokens": f"{agent.input_tokens:,} in, {agent.output_tokens:,} out" if known else "unknown",
         "cost": "unknown" if agent.cost_usd is None else f"{about}${agent.cost_usd:.4f}",
-        "of that, on a subscription and not billed": f"${agent.notional_usd:.4f}" if agent.notional_usd else None,
         "warnings": "; ".join(agent.warnings) or None,
     }
     details = (f"- {label}: {value}" for label, value in lines.items() if value is not None)

@@ -217,6 +217,7 @@ def _log_unreported_usage(db: Transaction, message: MessageRow, *, was_cut_off: 
     if not (message.kind_traits.runs_in_worker and message.awaits_reply):
         return
     costs: list[float] = []
+    notional = False
     for event in db.data_backwards(message, (e.MessageHanded, e.ModelReplied, e.UsageReported, e.TurnEnded)):
         if isinstance(event, e.TurnEnded):
             return  # this turn was never handed over
@@ -224,8 +225,10 @@ def _log_unreported_usage(db: Transaction, message: MessageRow, *, was_cut_off: 
             if not costs:
                 db.emit(message, e.UsageReported(None, None))
             elif was_cut_off and message.kind_traits.has_screen and (costliest := max(costs)):
-                db.emit(message, e.UsageReported(None, Usage(0, 0), _CUT_CALL_FACTOR * costliest, estimated=True))
+                guess = _CUT_CALL_FACTOR * costliest
+                db.emit(message, e.UsageReported(None, Usage(0, 0), guess, estimated=True, notional=notional))
             return
+        notional |= isinstance(event, e.HostedSpending) and event.notional
         if isinstance(event, e.UsageReported) or (isinstance(event, e.ModelReplied) and event.usage != Usage(0, 0)):
             costs.append(event.cost_usd or 0.0)
 

@@ -30,6 +30,7 @@ from roost.system import extras
 from roost.system.background import Background
 from roost.system.clock import AwakeClock, Stopwatch
 from roost.worker.children import Children
+from roost.worker.hosting.logins import is_notional
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import HostedSession, InProcessSession, Unstartable
 
@@ -43,6 +44,7 @@ class Host:
         self._outbox.on_status = self._update_stopwatch
         self._session: HostedSession | None = None
         self._last_open: str | None = None
+        self._started_by: Open | None = None
         self._dir = ""
         self._git: str | None = None  # the worktree's .git, which a folder that was merely made again lacks
         self._taken: deque[tuple[str, int]] = deque(maxlen=1000)
@@ -112,6 +114,7 @@ class Host:
         self._last_open = open_frame.id
         if start:
             self._outbox.kind, self._dir = open_frame.kind, open_frame.dir
+            self._started_by, self._outbox.notional = open_frame, is_notional(open_frame)
             git = f"{open_frame.worktree}/.git"
             self._git = git if open_frame.worktree and os.path.lexists(git) else None  # isolation may hide it
             if self._session:
@@ -135,7 +138,8 @@ class Host:
 
     async def _run_turn(self, delivery: Deliver) -> None:
         async with self._one_at_a_time:
-            assert self._session
+            assert self._session and self._started_by
+            self._outbox.notional = is_notional(self._started_by)
             self._outbox.message = delivery.message
             limit = delivery.seconds_left + limits.DEADLINE_SLACK_S if math.isfinite(delivery.seconds_left) else None
             self._stopwatch = Stopwatch(self._clock)

@@ -5,16 +5,20 @@ In doubt the answer is no, since a bill must not be shown as notional.
 
 import json
 import os
+import re
 import stat
 import sys
 import tomllib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from roost.core import limits
+from roost.core import kinds, limits
+from roost.link.hosting import Open
 
 _FILE_BYTES = 16 * limits.MIB  # Claude Code keeps a record of every project in one file
 _CLAUDE_CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+# Arguments that may make a CLI pay in another way than its files say.
+_OVERRIDES = {"claude": r"--(bare|settings)(=|$)", "codex": r"(-p|--profile|--oss)(=|$)|.*\bmodel_providers?[.=]"}
 
 
 class _Start(NamedTuple):
@@ -38,6 +42,15 @@ def uses_subscription(
     """
     judge = _JUDGES.get(profile_name or "")
     return bool(judge and judge(_Start(env, has_screen, directory)))
+
+
+def is_notional(open_frame: Open) -> bool:
+    """Whether a subscription pays for what this program spends. The answer changes when someone logs in or out."""
+    overrides = _OVERRIDES.get(open_frame.profile or "")
+    if overrides and any(re.match(overrides, word) for word in open_frame.argv):
+        return False
+    has_screen = kinds.traits_of(open_frame.kind).has_screen
+    return uses_subscription(open_frame.profile, open_frame.env, has_screen=has_screen, directory=open_frame.dir)
 
 
 def _claude(start: _Start) -> bool:
