@@ -38,7 +38,12 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "commands.notify": ("notify",),
     },
     "The supervisor": {"commands.daemon": ("up", "down", "restart", "status", "serve", "service", "doctor")},
-    "Set up": {"demo": ("demo",), "commands.completion": ("completion",), "commands.image": ("image",)},
+    "Set up": {
+        "demo": ("demo",),
+        "commands.login": ("login",),
+        "commands.completion": ("completion",),
+        "commands.image": ("image",),
+    },
 }
 _MODULES = {name: module for modules in SECTIONS.values() for module, names in modules.items() for name in names}
 

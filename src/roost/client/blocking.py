@@ -114,6 +114,7 @@ class Fleet:
     report = _blocking(AsyncFleet.report)
     stop = _blocking(AsyncFleet.stop)
     start = _blocking(AsyncFleet.start)
+    apply_login = _blocking(AsyncFleet.apply_login)
     remove = _blocking(AsyncFleet.remove)
     batch = _blocking(AsyncFleet.batch)
     stop_group = _blocking(AsyncFleet.stop_group)

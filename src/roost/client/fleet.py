@@ -341,6 +341,10 @@ class AsyncFleet:
         """Let a stopped agent go on."""
         return await self._call("POST", url_of("agents", name, "start"), AgentInfo, repeatable=True)
 
+    async def apply_login(self, profile: str) -> list[AgentInfo]:
+        """Let the isolated agents that wait for a CLI's login go on. `roost login` calls this once it has saved one."""
+        return await self._call("POST", url_of("logins", profile, "apply"), list[AgentInfo], repeatable=True)
+
     async def remove(self, name: str) -> AgentInfo:
         """Cancel an agent's messages and move it to the trash."""
         return await self._call("DELETE", url_of("agents", name), AgentInfo)

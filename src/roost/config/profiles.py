@@ -55,6 +55,16 @@ class Keys(msgspec.Struct, frozen=True, kw_only=True):
     clear: Words = ()  # empties the input box
 
 
+class Login(msgspec.Struct, frozen=True, kw_only=True):
+    """How `roost login` logs a CLI in. Paths are relative to the CLI's home."""
+
+    args: Words = ()
+    files: Words = ()  # what a login leaves; without the first, it has failed
+    settings: dict[str, str] = {}  # by file: the JSON or TOML to add, which skips the first-run screens
+    dies_with: str | None = None  # matches the last output of a CLI that has exited for lack of a login
+    advice: str | None = None  # for a login that left no file
+
+
 class Profile(msgspec.Struct, frozen=True, kw_only=True):
     """The description of one coding CLI, as read from its TOML file."""
 
@@ -77,6 +87,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     empty_input: str | None = None  # matches the cursor's line when nothing has been typed
     own_answer: str | None = None  # matches the option of a question that takes free text
     keys: Keys = Keys()
+    login: Login = Login()
     rules: tuple[Rule, ...] = ()
     acp: Words = ()  # the command that speaks ACP
     acp_env: dict[str, str] = {}
@@ -112,6 +123,8 @@ def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> 
     fields = {**msgspec.to_builtins(base), **table}
     if isinstance(table.get("keys"), dict):
         fields["keys"] = parse(msgspec.to_builtins(base.keys) | table["keys"], Keys)
+    if isinstance(table.get("login"), dict):
+        fields["login"] = parse(msgspec.to_builtins(base.login) | table["login"], Login)
     if isinstance(rules := table.get("rules"), list) and all(isinstance(rule, dict) for rule in rules):
         fields["rules"] = [*(parse(rule, Rule) for rule in rules), *base.rules]
     if isinstance(table.get("env"), list):
@@ -126,6 +139,13 @@ def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> 
     for keys in (*msgspec.structs.astuple(profile.keys), *(rule.approve for rule in profile.rules)):
         check_key_names(keys)
     check_key_names([rule.dismiss for rule in profile.rules if rule.dismiss])
+    for path in (*profile.login.files, *profile.login.settings):
+        if "\0" in path or {"", ".."} & set(path.split("/")):
+            raise RoostError("invalid_input", f"login: {path[:80]!r} is not a relative path inside the CLI's home")
+        if path in profile.login.settings and not path.endswith((".json", ".toml")):
+            raise RoostError(
+                "invalid_input", f"login: settings can go only in .json and .toml files, not {path[:80]!r}"
+            )
     for number, rule in enumerate(profile.rules, 1):
         if not (rule.title or rule.cursor or rule.bottom):
             raise RoostError("invalid_input", f"rule {number} needs a title, cursor or bottom pattern")
@@ -137,7 +157,7 @@ def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> 
 def check_patterns(profile: Profile) -> None:
     """Raise RoostError if one of the profile's patterns is not a valid regular expression."""
     in_rules = (pattern for rule in profile.rules for pattern in (rule.title, rule.cursor, rule.bottom))
-    for pattern in (profile.empty_input, profile.own_answer, *in_rules):
+    for pattern in (profile.empty_input, profile.own_answer, profile.login.dies_with, *in_rules):
         try:
             re.compile(pattern or "")
         except re.error as error:

@@ -44,6 +44,12 @@ def for_programs(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in _only(environ, names).items() if name not in _PROXIES or "@" not in value}
 
 
+def for_login(environ: Mapping[str, str]) -> dict[str, str]:
+    """What a CLI needs in order to log in. None of these leads it to the user's own login, keyring or keys."""
+    terminal = ("PATH", "USER", "LOGNAME", "TZ", "LANG", "LC_ALL", "LC_CTYPE", "TERM", "COLORTERM")
+    return _only(environ, (*terminal, *_PROXIES, "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"))
+
+
 def for_classes(environ: Mapping[str, str]) -> dict[str, str]:
     """A Python agent imports from where its creator would."""
     return for_programs(environ) | _only(_for_python(environ), ("PYTHONPATH",))

@@ -99,6 +99,12 @@ async def start_agent(supervisor: Supervisor, name: str) -> AgentInfo:
     return (await supervisor.agents.start(lambda db: [lookup.agent(db, name)]))[0]
 
 
+@route("POST", "/api/logins/{name}/apply")
+async def apply_login(supervisor: Supervisor, name: str) -> list[AgentInfo]:
+    """Let the isolated agents that wait for this profile's login go on, with what `roost login` has saved."""
+    return await supervisor.agents.apply_login(name)
+
+
 class Batch(Struct):
     """An action, and the agents to apply it to."""
 

@@ -23,9 +23,11 @@ from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.packages import packages_of
 from roost.home.agent.skills import find_skills, paths_read_for
 from roost.home.layout import AgentFiles, Home
+from roost.link.hosting import LOGIN_MARK
 from roost.link.worker_config import Container, Mount
 
 _MAX_LINKS = 40  # as many as Linux follows
+_SETTINGS = (".json", ".toml")
 
 
 def check_isolation(home: Home, agent_id: str, resolved: ResolvedSpec) -> None:
@@ -142,15 +144,21 @@ def prepare_home(home: Home, files: AgentFiles, profile: str | None, root: str) 
     shutil.rmtree(temporary, ignore_errors=True)
     if profile and os.path.isdir(skeleton := f"{home.skeletons}/{profile}"):
         shutil.copytree(skeleton, temporary, symlinks=True, ignore=_special_files, copy_function=partial(_copy, root))
+        # A login may have been saved during the copy. Without the mark, the worker is sure to put in a whole one.
+        Path(temporary, LOGIN_MARK).unlink(missing_ok=True)
     os.makedirs(temporary, mode=0o700, exist_ok=True)
     os.rename(temporary, files.home)
 
 
+def with_workspace(path: str, content: bytes, root: str) -> bytes:
+    """Fills in {workspace} in a skeleton's settings: CLIs remember trust by path, which a skeleton cannot know."""
+    return content.replace(b"{workspace}", msgspec.json.encode(root)[1:-1]) if path.endswith(_SETTINGS) else content
+
+
 def _copy(root: str, source: str, target: str) -> None:
-    """Copies a skeleton's file, filling in {workspace}: CLIs remember trust by path, which a skeleton cannot know."""
     shutil.copy2(source, target)
-    if source.endswith((".json", ".toml")) and b"{workspace}" in (content := Path(source).read_bytes()):
-        Path(target).write_bytes(content.replace(b"{workspace}", msgspec.json.encode(root)[1:-1]))
+    if source.endswith(_SETTINGS) and b"{workspace}" in (content := Path(source).read_bytes()):
+        Path(target).write_bytes(with_workspace(source, content, root))
 
 
 def _leads_through(path: str, place: str) -> bool:

@@ -163,6 +163,23 @@ class Agents:
             self.retry_now(records.agent.resolved.endpoint, records.heads)
         return await self.start_programs(started)
 
+    async def apply_login(self, profile: str) -> list[AgentInfo]:
+        """Let the isolated agents that wait for this profile's login go on, with the one that is saved now."""
+
+        def is_served(agent: AgentRow) -> bool:
+            with contextlib.suppress(RoostError):  # its profile has changed, and its next start says so
+                return not agent.halted and self._provisioner.login_profile(agent.resolved) == profile
+            return False
+
+        def waiting(db: Queries) -> list[AgentRow | None]:
+            refused = (head.agent_id for head in db.heads() if head.cause == "login")
+            return [db.agent(agent_id) for agent_id in dict.fromkeys((*asking, *refused))]
+
+        asking = list(filter(self._programs.asks_for_a_login, self._programs.blocked()))
+        agents = [agent for agent in await self._store.read(waiting) if agent and is_served(agent)]
+        await asyncio.gather(*map(self._programs.stop_if_outdated, agents))
+        return await self.start(lambda db: [now for old in agents if (now := db.agent(old.id)) and not now.halted])
+
     def retry_now(self, endpoint: Endpoint | None, heads: list[MessageRow]) -> None:
         """Try an agent's waiting messages at once. A person asked, so even a refused key gets another try."""
         if endpoint:

@@ -15,7 +15,7 @@ from roost.core.resolved_spec import ResolvedSpec
 from roost.credentials.keys import Keyring
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
-from roost.link.hosting import Open, PythonClass
+from roost.link.hosting import Open, PythonClass, SavedLogin
 from roost.link.worker_config import HOOK_SOCKET
 from roost.store.rows import AgentRow
 from roost.supervisor.workers.provisioner import Provisioner
@@ -49,9 +49,10 @@ async def build_open_frame(
         argv, profile, profiles = [str(_located_class(resolved))], None, {}
     else:
         argv, profile = command_for(spec.program or "", spec.kind, profiles)
+    login = await provisioner.login(agent.id, resolved)
     return Open(
         id=new_id("o"),
-        fingerprint=fingerprint(resolved),
+        fingerprint=fingerprint(resolved, login),
         kind=spec.kind,
         argv=argv,
         model=spec.model,
@@ -64,13 +65,14 @@ async def build_open_frame(
         python=_python_class(home, agent.id, agent.name, resolved) if is_a_class else None,
         team=spec.team,
         worktree=resolved.tree.path if resolved.tree else None,
+        login=login,
     )
 
 
-def fingerprint(resolved: ResolvedSpec) -> str:
+def fingerprint(resolved: ResolvedSpec, login: SavedLogin | None) -> str:
     """Returns a checksum of the settings that a program is given only at its start."""
     settings = resolved.environ, [getattr(resolved.spec, name) for name in _FIXED_AT_ITS_START]
-    return str(zlib.crc32(msgspec.json.encode(settings)))
+    return str(zlib.crc32(msgspec.json.encode(settings))) + (login.id if login else "")
 
 
 def _located_class(resolved: ResolvedSpec) -> ClassName:

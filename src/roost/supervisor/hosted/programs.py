@@ -16,7 +16,7 @@ from roost.core.spec import Spec
 from roost.core.state import Hold, Report
 from roost.credentials.keys import Keyring
 from roost.home.layout import Home
-from roost.link.hosting import Decide
+from roost.link.hosting import Decide, ProgramStatus
 from roost.providers.prices import Prices
 from roost.runtimes.handle import DIED, Handle
 from roost.runtimes.runtime import Progress
@@ -37,6 +37,7 @@ from roost.system.background import Background
 _STARTING_S = 15.0  # how long a program that is starting may keep a slot
 _FIRST_STATUS_S = 2.0
 _CODE_ENDED = "its code had ended"
+_CHANGED = "its spec or its login changed"
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +107,12 @@ class Programs:
         """Returns the agents whose program is blocked."""
         return [agent_id for agent_id, program in self._programs.items() if program.verdict and program.verdict.reason]
 
+    def asks_for_a_login(self, agent_id: str) -> bool:
+        """Whether the agent's program does so between turns, when it can be started again with nothing cut off."""
+        program = self._programs.get(agent_id)
+        verdict = program.verdict if program and not program.handle.jobs else None
+        return verdict is not None and verdict.reason == "authentication"
+
     def request_of(self, agent_id: str) -> str | None:
         program = self._programs.get(agent_id)
         return program.status.request if program and program.status else None
@@ -162,8 +169,8 @@ class Programs:
                 await program.wait_for_status(_STARTING_S)
             if program and (status := program.status):
                 is_ready_for_message = message_id and not status.not_ready_reason
-                if status.running and is_ready_for_message and status.fingerprint != fingerprint(agent.resolved):
-                    await self._workers.stop(agent_id, "its spec changed")
+                if status.running and is_ready_for_message and await self._is_outdated(agent, status):
+                    await self._workers.stop(agent_id, _CHANGED)
                     await self.find(agent_id)
                 elif status.running or (message_id and program.opened_for == message_id):
                     return program
@@ -187,6 +194,24 @@ class Programs:
             program.opened_for = message_id
             await program.open(frame)
             return program
+
+    async def stop_if_outdated(self, agent: AgentRow) -> None:
+        """Ends a program that is between turns, if it would now be started differently."""
+        async with self._locks.setdefault(agent.id, asyncio.Lock()):
+            program = await self.find(agent.id)
+            if (
+                program
+                and program.status
+                and await self._is_outdated(agent, program.status)
+                and not program.handle.jobs
+            ):
+                await self._workers.stop(agent.id, _CHANGED)
+                await self.find(agent.id)
+
+    async def _is_outdated(self, agent: AgentRow, status: ProgramStatus) -> bool:
+        return status.fingerprint != fingerprint(
+            agent.resolved, await self._provisioner.login(agent.id, agent.resolved)
+        )
 
     async def push_files(self, program: HostedProgram, resolved: ResolvedSpec) -> None:
         """Sends the program the attachments that have come since it started."""

@@ -13,8 +13,10 @@ from roost.core.resolved_spec import ResolvedSpec
 from roost.core.trees import Tree
 from roost.home.agent.packages import blueprint_variables
 from roost.home.files import ensure_directory
+from roost.home.isolation.logins import saved_login
 from roost.home.isolation.mounts import check_isolation, prepare_home
 from roost.home.layout import Home, file_error
+from roost.link.hosting import SavedLogin
 from roost.link.worker_config import WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress
@@ -120,6 +122,17 @@ class Provisioner:
         if (spec := resolved.spec).isolated:
             return None
         return WorkerConfig(runtime=spec.runtime, idle_seconds=spec.idle_timeout, outputs=self._home.outputs(agent_id))
+
+    def login_profile(self, resolved: ResolvedSpec) -> str | None:
+        """Returns the NAME for which `roost login NAME` serves this agent, if any."""
+        name = self._program_of(resolved)[1] if resolved.spec.isolated else None
+        return name if name and self._source.profiles[name].login.files else None
+
+    async def login(self, agent_id: str, resolved: ResolvedSpec) -> SavedLogin | None:
+        if not (name := self.login_profile(resolved)):
+            return None
+        login = self._source.profiles[name].login
+        return await asyncio.to_thread(saved_login, self._home, name, login, agent_id, resolved.root or "")
 
     def _isolated_config(self, agent_id: str, resolved: ResolvedSpec, storage: AgentStorage) -> WorkerConfig:
         program, profile = self._program_of(resolved)

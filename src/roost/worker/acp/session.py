@@ -28,6 +28,7 @@ from roost.worker.children import Children
 from roost.worker.hosting.failure import Failure, undelivered
 from roost.worker.hosting.listener import HookListener
 from roost.worker.hosting.outbox import Outbox
+from roost.worker.hosting.saved_login import lack_of_login, login_advice
 from roost.worker.program import describe_failure_to_start
 from roost.worker.team.tools import handlers_for
 
@@ -286,7 +287,7 @@ class AcpSession:
         return replace(ended, error=self._login)
 
     def _require_login(self, said: str, then: str = "") -> None:
-        advice = f"log in with its own CLI or fix its key{then}"
+        advice = login_advice(self._open_frame) or f"log in with its own CLI or fix its key{then}"
         self._login = f"{self._program.name} is not logged in ({one_line(said, 200)}); {advice}"
 
     def _begin_call(self) -> None:
@@ -308,7 +309,7 @@ class AcpSession:
         self._permissions.withdraw()
         self._calls.abandon()
         if not self._refused:  # if it was, it shows as blocked and is stopped as if to sleep
-            self._login = None
+            self._login = None if self._conversation else lack_of_login(self._open_frame, why)
             self._outbox.note(ProgramExited(why))
         self._publish_status()
         self._started.set()

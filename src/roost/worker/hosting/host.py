@@ -32,6 +32,7 @@ from roost.system.clock import AwakeClock, Stopwatch
 from roost.worker.children import Children
 from roost.worker.hosting.logins import is_notional
 from roost.worker.hosting.outbox import Outbox
+from roost.worker.hosting.saved_login import install_login
 from roost.worker.hosting.session import HostedSession, InProcessSession, Unstartable
 
 
@@ -114,12 +115,14 @@ class Host:
         self._last_open = open_frame.id
         if start:
             self._outbox.kind, self._dir = open_frame.kind, open_frame.dir
-            self._started_by, self._outbox.notional = open_frame, is_notional(open_frame)
+            self._started_by = open_frame
             git = f"{open_frame.worktree}/.git"
             self._git = git if open_frame.worktree and os.path.lexists(git) else None  # isolation may hide it
             if self._session:
                 self._session.close()
             try:
+                install_login(open_frame)
+                self._outbox.notional = is_notional(open_frame)
                 self._session = self._session_for(open_frame)
             except (ImportError, OSError, RoostError) as error:  # a library does not load here, or there is no terminal
                 self._session = Unstartable(

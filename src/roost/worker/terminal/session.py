@@ -5,13 +5,14 @@ import time
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.reports import Activity, check_report, clean, is_session_id
 from roost.core.state import AT_REST, UNTIL_WITHDRAWN, Report
-from roost.core.text import printable
+from roost.core.text import one_line, printable
 from roost.core.tools import hint_of
 from roost.core.views import Screen
 from roost.link.hosting import (
@@ -28,8 +29,10 @@ from roost.link.hosting import (
     Watch,
 )
 from roost.worker.children import Children
+from roost.worker.hosting.failure import Failure
 from roost.worker.hosting.listener import HookListener
 from roost.worker.hosting.outbox import Outbox
+from roost.worker.hosting.saved_login import lack_of_login, login_advice, with_login_advice
 from roost.worker.hosting.session import set_exited_status
 from roost.worker.program import describe_exit, describe_failure_to_start
 from roost.worker.team.tools import handlers_for
@@ -67,6 +70,7 @@ class TerminalSession:
         self._sought_log_at = self._exited_at = 0.0
         self._tasks: dict[str, str] = {}  # in the CLI's background
         self._older_tasks: set[str] = set()
+        self._no_login: str | None = None  # advice for a person, if it has exited for lack of a login
         console.launched_as = command.profile
         if open_frame.resume and command.profile:
             console.loading_until = time.monotonic() + load_dialect(open_frame.profiles[command.profile].log).loading_s
@@ -87,7 +91,7 @@ class TerminalSession:
         try:
             goes_on = bool(delivery.turn and self._open_frame.resume)
             turn = TerminalTurn(self._console, self._dialogs, self._offers, self._outbox, self._launch.env)
-            return await turn.run(delivery.text, resumed=goes_on, prose=delivery.prose)
+            return self._with_login_advice(await turn.run(delivery.text, resumed=goes_on, prose=delivery.prose))
         finally:
             self._console.signals.background = []
             self._console.look_soon(0)
@@ -134,6 +138,14 @@ class TerminalSession:
     def close(self) -> None:
         self._console.after_look = lambda: None
 
+    def _with_login_advice(self, ended: e.MessageEnded) -> e.MessageEnded:
+        """Say how to log in, if that is what the turn lacked. Its message waits, even if the program has exited."""
+        if self._no_login:
+            return Failure(self._no_login, "login").ending(None, self._launch.env)
+        if ended.outage and ended.outage.cause == "login" and login_advice(self._open_frame):
+            return replace(ended, error=with_login_advice(self._open_frame, one_line(ended.error or "", 300)))
+        return ended
+
     def _publish(self) -> None:
         console = self._console
         while console.signals.unreported:
@@ -147,6 +159,12 @@ class TerminalSession:
             self._session_profile = self._log = None
             self._identify(None, ())  # it has quit, so the shell is what there is to come back to
         reports, verdict, not_ready = console.evidence.reports(), console.verdict, console.not_ready_reason()
+        reports = [
+            replace(report, detail=with_login_advice(self._open_frame, report.detail or "it asks for a login"))
+            if report.reason == "authentication" and login_advice(self._open_frame)
+            else report
+            for report in reports
+        ]
         if (tasks := console.signals.background) and verdict and verdict.state in AT_REST:
             detail = f"in the background: {'; '.join(tasks)}"
             latest = max(report.at for report in reports)
@@ -172,6 +190,8 @@ class TerminalSession:
         last = printable("\n".join(line if len(line) < 1000 else "[a long line]" for line in lines))
         if self._open_frame.resume and not console.has_had_input:
             last += "\n(It was resuming a conversation. Setting the agent's program again starts a new one.)"
+        self._no_login = None if console.has_had_input else lack_of_login(self._open_frame, last)
+        how = f"{how} ({self._no_login})" if self._no_login else how
         console.exit = f"{how}; its last output: {last}" if last else how
         self._exited_at = time.monotonic()
         if self._listener:
