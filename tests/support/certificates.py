@@ -6,13 +6,13 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 
 
-def issue_chain(folder):
-    """Writes root.crt, intermediate.crt and server.crt, and gives the context of a server at 127.0.0.1."""
+def issue_chain(folder, names=("IP:127.0.0.1",)):
+    """Writes root.crt, intermediate.crt and server.crt, and gives the context of a server with these names."""
     issuer = ()
     for name, *extensions in (
         ("root", "basicConstraints=critical,CA:TRUE"),
         ("intermediate", "basicConstraints=critical,CA:TRUE"),
-        ("server", "basicConstraints=CA:FALSE", "subjectAltName=IP:127.0.0.1"),
+        ("server", "basicConstraints=CA:FALSE", f"subjectAltName={','.join(names)}"),
     ):
         key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key")
         about = ("-subj", f"/CN={name}", *(word for each in extensions for word in ("-addext", each)))
