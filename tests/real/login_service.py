@@ -23,7 +23,12 @@ def _answers(token):
     plan = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account", "chatgpt_user_id": "user"}
     account = {"uuid": "account", "email": "me@example.com", "email_address": "me@example.com"}
     organization = {"uuid": "organization", "organization_type": "claude_max", "billing_type": "stripe_subscription"}
-    workspace = {"id": "account", "plan_type": "plus", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}
+    workspace = {
+        "id": "account",
+        "plan_type": "plus",
+        "workspace_backend_origin": "https://chatgpt.com",
+        "account_routing_override": "NO_CONSTRAINT",
+    }
     tokens = {"access_token": token, "refresh_token": "a-dummy-refresh-token", "expires_in": 10**6}
     return {
         "/api/hello": {},
@@ -50,7 +55,9 @@ def login_service(folder, token):
 
         def do_POST(self):
             sent, path = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.path.partition("?")[0]
-            status = 404 if path not in answers else 400 if path.endswith("token") and CODE.encode() not in sent else 200
+            status = (
+                404 if path not in answers else 400 if path.endswith("token") and CODE.encode() not in sent else 200
+            )
             body = json.dumps(answers[path] if status == 200 else {"error": "refused"}).encode()
             self.send_response(status)
             self.send_header("Content-Type", "application/json")

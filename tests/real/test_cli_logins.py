@@ -1,13 +1,17 @@
-"""`roost login` with the real CLIs, and what they do in the sandbox without it."""
+"""`roost login` with the real CLIs, what they do in the sandbox without it, and how it reaches each runtime."""
 
 import re
+import threading
 from urllib.parse import parse_qs, urlsplit
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+import login_cli
+from harness import until
 from login_service import CODE, login_service
 from pseudo_terminal import Screen
+from roost.testing import Reply
 
 pytestmark = pytest.mark.timeout(180)
 
@@ -32,7 +36,7 @@ def without_a_key(roost, clis, name):
     return cli
 
 
-def log_in(roost, service, name, code=CODE):
+def log_in(roost, service, name):
     """Does what a person and their browser would, and gives the command's exit code."""
     before = dict(roost.env)
     roost.env |= service
@@ -42,10 +46,10 @@ def log_in(roost, service, name, code=CODE):
     address = re.search(r"https://[^\s\x1b\x07]*authorize[^\s\x1b\x07]*", screen.text.decode())[0]
     query = {key: values[0] for key, values in parse_qs(urlsplit(address).query).items()}
     if name == "claude":
-        screen.type(f"{code}#{query.get('state', 'state')}\r")
+        screen.type(f"{CODE}#{query.get('state', 'state')}\r")
     else:
         assert urlsplit(query["redirect_uri"]).hostname in ("127.0.0.1", "localhost")
-        build_opener(ProxyHandler({})).open(f"{query['redirect_uri']}?code={code}&state={query['state']}").close()
+        build_opener(ProxyHandler({})).open(f"{query['redirect_uri']}?code={CODE}&state={query['state']}").close()
     code = screen.finish()
     assert roost.model.key.encode() not in screen.text
     return code
@@ -84,3 +88,24 @@ def test_a_cli_without_a_login_names_the_command_and_goes_on_after_it(
     later = roost.run(name="b", **spec)
     assert (later.status, later.reply) == ("ok", "Done.")
     assert own_files == {file: file.read_bytes() for file in cli.home.rglob("*") if file.is_file()}
+
+
+def test_the_estimate_for_a_subscribers_call_that_was_cut_off_is_notional_too(roost, clis):
+    cli = clis("claude")
+    cli.subscribe()
+    cli.script({"begin": [cli.shell("true"), Reply("Held.", hold=threading.Event())]})
+    message = roost.spawn(text="begin", kind="terminal", program="claude").id
+    until(lambda: len(cli.requests) == 2 and roost.fleet.result(message).known_usd, "its first call to be counted")
+    roost.fleet.cancel(message)
+    cut = roost.wait(message, finished=True)
+    assert cut.notional_usd == pytest.approx(cut.known_usd) and 0 < cut.estimated_usd < cut.known_usd
+
+
+@pytest.mark.parametrize("runtime", ["docker", "kubernetes"], indirect=True)
+def test_a_login_reaches_a_home_that_exists_already(roost, runtime):
+    login_cli.install(roost)
+    message = roost.spawn(text="say hello", kind="terminal", program=f"{roost.work}/bin/cli", runtime=runtime).id
+    waiting = until(lambda: (now := roost.fleet.result(message)).cause and now, "it to wait for a login")
+    assert "`roost login cli`" in waiting.waiting_on
+    login_cli.log_in(roost, "one")
+    assert roost.wait(message, finished=True).reply == "re: hello"

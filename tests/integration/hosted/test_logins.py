@@ -8,47 +8,13 @@ import pytest
 
 import fake_cli
 from harness import until
-from paths import FAKES
+from login_cli import PROGRAM, install, log_in
 from pseudo_terminal import Screen
-
-PROGRAM = """#!/bin/sh
-if [ "$1" = login ]; then
-    printf 'Token: ' && read token && [ "$token" != wrong ] || exit 4
-    echo "$* in $PWD with $(env)"
-    echo noise > "$HOME/log"
-    [ -z "$token" ] || { mkdir "$HOME/.cli" && echo "$token" > "$HOME/.cli/token"; }
-    exit 0
-fi
-[ -e "$HOME/.cli/token" ] || { echo 'No account was found.' >&2 && exit 1; }
-[ "$1" = --acp ] && exec python3 "${0%/*}/acp.py"
-exec python3 "${0%/*}/tui.py" osc "$@"
-"""
-LOGIN = """
-acp = ["cli", "--acp"]
-login.args = ["login"]
-login.files = [".cli/token"]
-login.settings."state.json" = '{"folders": {"{workspace}": "trusted"}}'
-login.settings."config.toml" = '[folders."{workspace}"]'
-login.dies_with = "No account"
-"""
 
 
 @pytest.fixture
 def skeleton(roost):
-    """Installs the CLI, and gives the path of its skeleton."""
-    (folder := roost.work / "bin").mkdir()
-    for name, text in (("tui.py", FAKES / "tui.py"), ("acp.py", FAKES / "acp_agent.py")):
-        (folder / name).write_text(text.read_text())
-    (folder / "cli").write_text(PROGRAM)
-    (folder / "cli").chmod(0o755)
-    roost.env["PATH"] = f"{folder}:{roost.env['PATH']}"
-    (roost.home / "profiles").mkdir()
-    (roost.home / "profiles/cli.toml").write_text(LOGIN + fake_cli.PROFILE)
-    return roost.home / "skel/cli"
-
-
-def log_in(roost, token, *arguments, **options):
-    return roost.cli("login", "cli", *arguments, input=f"{token}\n", **options)
+    return install(roost)
 
 
 def files_in(folder):
@@ -126,7 +92,8 @@ def test_a_cli_that_exits_for_lack_of_a_login_says_so_and_its_message_waits_for_
     waiting = roost.wait(message)
     assert (waiting.ended, waiting.needs_a_person, waiting.cause, waiting.cost_usd) == (False, True, "login", 0)
     assert 'cli has no login, and exited with "No account"' in waiting.waiting_on
-    assert "`roost login cli`" in waiting.waiting_on and "`roost login cli`" in roost.fleet.requests()[0].text
+    assert "`roost login cli`" in waiting.waiting_on
+    until(lambda: any("`roost login cli`" in request.text for request in roost.fleet.requests()), "a person to be told")
 
     roost.kill_supervisor()
     log_in(roost, "one")

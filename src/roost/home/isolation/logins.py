@@ -42,7 +42,8 @@ def log_in(home: Home, name: str, arguments: Sequence[str], environ: Mapping[str
     try:
         os.makedirs(home.skeletons, mode=0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=home.skeletons, ignore_cleanup_errors=True) as scratch:
-            _with_settings(login, before := _read(skeleton, [*login.settings]), skeleton)  # refuses a broken file now
+            before = _read(skeleton, [*login.files[1:], *login.settings])
+            _with_settings(login, before, skeleton)  # refuses a broken file before a person has gone to any trouble
             _write(scratch, before)
             _run([os.path.abspath(program), *login.args, *arguments], scratch, environ)
             files = _read(scratch, [*login.files, *login.settings])

@@ -63,7 +63,10 @@ export const sum = (rows, field) => rows.reduce((total, row) => total + row[fiel
 
 /** Of rows of the ledger. @param {{ known_usd: number, estimated_usd: number, notional_usd: number }[]} rows */
 export const total = (rows) =>
-  marked(sum(rows, "known_usd"), { estimated_usd: sum(rows, "estimated_usd"), notional_usd: sum(rows, "notional_usd") });
+  marked(sum(rows, "known_usd"), {
+    estimated_usd: sum(rows, "estimated_usd"),
+    notional_usd: sum(rows, "notional_usd"),
+  });
 
 /** @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

@@ -177,7 +177,11 @@ function updateRow(element, { agent, depth, matches }) {
     agent.cost_usd === null && h("span", "phone-only", "cost "),
     dollars(agent.cost_usd, agent.estimated_usd),
     agent.notional_usd > 0 &&
-      h("div", { class: "muted", title: NOTIONAL }, agent.notional_usd === agent.cost_usd ? "notional" : "part notional"),
+      h(
+        "div",
+        { class: "muted", title: NOTIONAL },
+        agent.notional_usd === agent.cost_usd ? "notional" : "part notional",
+      ),
   ]);
   refill(since, agent.created_at, () => age(agent.created_at));
 }
