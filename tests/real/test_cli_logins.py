@@ -93,6 +93,7 @@ def test_a_cli_without_a_login_names_the_command_and_goes_on_after_it(
 def test_the_estimate_for_a_subscribers_call_that_was_cut_off_is_notional_too(roost, clis):
     cli = clis("claude")
     cli.subscribe()
+    roost.configure('[prices."program:claude"]\ninput = 1000\noutput = 1000\n')
     cli.script({"begin": [cli.shell("true"), Reply("Held.", hold=threading.Event())]})
     message = roost.spawn(text="begin", kind="terminal", program="claude").id
     until(lambda: len(cli.requests) == 2 and roost.fleet.result(message).known_usd, "its first call to be counted")
@@ -104,7 +105,7 @@ def test_the_estimate_for_a_subscribers_call_that_was_cut_off_is_notional_too(ro
 @pytest.mark.parametrize("runtime", ["docker", "kubernetes"], indirect=True)
 def test_a_login_reaches_a_home_that_exists_already(roost, runtime):
     login_cli.install(roost)
-    message = roost.spawn(text="say hello", kind="terminal", program=f"{roost.work}/bin/cli", runtime=runtime).id
+    message = roost.spawn(text="say hello", kind="terminal", program="bin/cli", runtime=runtime).id
     waiting = until(lambda: (now := roost.fleet.result(message)).cause and now, "it to wait for a login")
     assert "`roost login cli`" in waiting.waiting_on
     login_cli.log_in(roost, "one")

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from roost.core.errors import RoostError
+from roost.core.logins import SETTINGS_FILES
 from roost.core.parsing import parse
 from roost.core.state import Reason
 
@@ -142,7 +143,7 @@ def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> 
     for path in (*profile.login.files, *profile.login.settings):
         if "\0" in path or {"", ".."} & set(path.split("/")):
             raise RoostError("invalid_input", f"login: {path[:80]!r} is not a relative path inside the CLI's home")
-        if path in profile.login.settings and not path.endswith((".json", ".toml")):
+        if path in profile.login.settings and not path.endswith(SETTINGS_FILES):
             raise RoostError(
                 "invalid_input", f"login: settings can go only in .json and .toml files, not {path[:80]!r}"
             )

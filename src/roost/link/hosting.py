@@ -7,10 +7,10 @@ import msgspec
 from roost.config.profiles import Profile
 from roost.core.errors import Code
 from roost.core.events import ChildReported, SessionIdentified
+from roost.core.logins import SavedLogin
 from roost.core.state import Report
 
 ORDER = "order"  # the `event` of a Note whose data is a StoreToolCall
-LOGIN_MARK = ".roost-login"  # in a skeleton or a private home: the id of the SavedLogin that it holds
 
 
 class PythonClass(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,14 +23,6 @@ class PythonClass(msgspec.Struct, frozen=True, kw_only=True):
     components: dict[str, dict[str, Any]]
     data_dir: str
     secrets: tuple[str, ...]  # the names of its secret variables
-
-
-class SavedLogin(msgspec.Struct, frozen=True):
-    """What `roost login` has saved for an isolated CLI. It is empty if that has not been run."""
-
-    id: str = ""
-    home: str = ""  # the agent's private home, whatever its `env` says
-    files: dict[str, bytes] = {}  # by path in there
 
 
 class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):

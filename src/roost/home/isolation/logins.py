@@ -15,13 +15,12 @@ from roost.config.profiles import Login, Profile
 from roost.core import environ as variables
 from roost.core import limits
 from roost.core.errors import BlockedError, RoostError, suggest
+from roost.core.logins import LOGIN_MARK, SavedLogin, with_workspace
 from roost.core.names import new_id
 from roost.core.parsing import json_object
 from roost.home.files import parse_toml
-from roost.home.isolation.mounts import with_workspace
 from roost.home.layout import Home, file_error
 from roost.home.profiles import load_profiles
-from roost.link.hosting import LOGIN_MARK, SavedLogin
 from roost.system.disk import write_whole
 
 _FILE_BYTES = 4 * limits.MIB

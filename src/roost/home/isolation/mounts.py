@@ -11,23 +11,20 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
 import roost
 from roost.config.containers import DockerConfig
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
+from roost.core.logins import LOGIN_MARK, SETTINGS_FILES, with_workspace
 from roost.core.paths import holds
 from roost.core.resolved_spec import ResolvedSpec
 from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.packages import packages_of
 from roost.home.agent.skills import find_skills, paths_read_for
 from roost.home.layout import AgentFiles, Home
-from roost.link.hosting import LOGIN_MARK
 from roost.link.worker_config import Container, Mount
 
 _MAX_LINKS = 40  # as many as Linux follows
-_SETTINGS = (".json", ".toml")
 
 
 def check_isolation(home: Home, agent_id: str, resolved: ResolvedSpec) -> None:
@@ -150,14 +147,9 @@ def prepare_home(home: Home, files: AgentFiles, profile: str | None, root: str) 
     os.rename(temporary, files.home)
 
 
-def with_workspace(path: str, content: bytes, root: str) -> bytes:
-    """Fills in {workspace} in a skeleton's settings: CLIs remember trust by path, which a skeleton cannot know."""
-    return content.replace(b"{workspace}", msgspec.json.encode(root)[1:-1]) if path.endswith(_SETTINGS) else content
-
-
 def _copy(root: str, source: str, target: str) -> None:
     shutil.copy2(source, target)
-    if source.endswith(_SETTINGS) and b"{workspace}" in (content := Path(source).read_bytes()):
+    if source.endswith(SETTINGS_FILES) and b"{workspace}" in (content := Path(source).read_bytes()):
         Path(target).write_bytes(with_workspace(source, content, root))
 
 

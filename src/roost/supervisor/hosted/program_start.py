@@ -10,12 +10,13 @@ import msgspec
 from roost.config.profiles import Profile, command_for
 from roost.core.classes import ClassName
 from roost.core.errors import BlockedError, RoostError
+from roost.core.logins import SavedLogin
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
 from roost.credentials.keys import Keyring
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
-from roost.link.hosting import Open, PythonClass, SavedLogin
+from roost.link.hosting import Open, PythonClass
 from roost.link.worker_config import HOOK_SOCKET
 from roost.store.rows import AgentRow
 from roost.supervisor.workers.provisioner import Provisioner

@@ -8,6 +8,7 @@ from roost.config.profiles import command_for
 from roost.core import environ
 from roost.core.checkouts import pointed_at
 from roost.core.errors import BlockedError, RoostError
+from roost.core.logins import SavedLogin
 from roost.core.paths import holds
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.trees import Tree
@@ -16,7 +17,6 @@ from roost.home.files import ensure_directory
 from roost.home.isolation.logins import saved_login
 from roost.home.isolation.mounts import check_isolation, prepare_home
 from roost.home.layout import Home, file_error
-from roost.link.hosting import SavedLogin
 from roost.link.worker_config import WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress

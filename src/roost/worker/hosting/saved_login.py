@@ -8,7 +8,8 @@ import re
 from pathlib import Path
 
 from roost.core.errors import RoostError
-from roost.link.hosting import LOGIN_MARK, Open
+from roost.core.logins import LOGIN_MARK
+from roost.link.hosting import Open
 from roost.system.disk import write_whole
 
 
