@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import shutil
 
 import pytest
 
@@ -46,14 +45,6 @@ class Bill:
         return dataclasses.replace(reply, input_tokens=read, cached_tokens=cached, output_tokens=written)
 
 
-def isolate(roost, cli):
-    """Gives isolated agents the settings that the CLI has outside, without the key's approval."""
-    skeleton = roost.home / "skel" / cli.name
-    shutil.copytree(cli.home, skeleton)
-    for file in (file for file in skeleton.rglob("*") if file.is_file()):
-        file.write_text(file.read_text().replace(str(roost.work), "{workspace}").replace(roost.model.key[-20:], "x"))
-
-
 def assert_billed(roost, bill):
     until(lambda: roost.fleet.agent("a").cost_usd == pytest.approx(bill.usd), "the cost of its side calls")
     assert roost.fleet.agent("a").estimated_usd == 0
@@ -62,7 +53,6 @@ def assert_billed(roost, bill):
 @pytest.mark.parametrize(("name", "runtime_name"), [("claude", "sandbox"), ("codex", "sandbox"), ("claude", "docker")])
 def test_a_task_of_a_dollar_finishes_under_a_cap_of_two_with_no_key_inside(request, roost, clis, name, runtime_name):
     cli, spec = clis(name), {"runtime": runtime_name, "network": False, "budget_usd": 2}
-    isolate(roost, cli)
     roost.env.pop("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", None)  # so that it asks for a title
     steps = STEPS if runtime_name == "sandbox" else 3
     work = [cli.shell(f"echo {step} >> steps") for step in range(steps - 2)]
@@ -72,7 +62,7 @@ def test_a_task_of_a_dollar_finishes_under_a_cap_of_two_with_no_key_inside(reque
         program = component("clis", "node_modules/.bin/claude").resolve()
         spec["mounts"] = [f"{program}:/usr/local/bin/claude"]
     bill = Bill(roost, name, step_usd=1 / STEPS)
-    program = {"claude": "claude --allowedTools Bash", "codex": "codex"}[name]
+    program = {"claude": "claude --allowedTools Bash", "codex": "codex -m scripted"}[name]
     receipt = roost.wait(
         roost.spawn(text="Number the steps in a file, and do-it well", kind="terminal", program=program, **spec).id,
         finished=True,

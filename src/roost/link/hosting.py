@@ -7,6 +7,7 @@ import msgspec
 from roost.config.profiles import Profile
 from roost.core.errors import Code
 from roost.core.events import ChildReported, SessionIdentified
+from roost.core.logins import SavedLogin
 from roost.core.state import Report
 from roost.link.tunnel_frames import KeyRoute
 
@@ -43,6 +44,7 @@ class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):
     python: PythonClass | None = None
     team: bool = False
     worktree: str | None = None  # the root of the worktree that holds `dir`
+    login: SavedLogin | None = None  # None unless `roost login` serves this agent
 
 
 class MessageParts(msgspec.Struct, frozen=True):

@@ -25,15 +25,12 @@ class Caller(roost.Agent):
             if "ANTHROPIC_BASE_URL" not in self.env:
                 self.spent(0)
             return dict(self.env)
-        if word == "idle":  # while a test makes the calls
+        while word == "idle" and not (self.dir / "go").exists():  # while a test makes the calls
             (self.dir / "idle").touch()
-            while not (self.dir / "go").exists():
-                await asyncio.sleep(0.01)
-        while word == "after" and not (self.dir / rest).exists():
             await asyncio.sleep(0.01)
-        for _ in range(int(rest) if word == "call" else word == "after"):
-            await asyncio.to_thread(call, self.env)
         if word == "call":
+            for _ in range(int(rest)):
+                await asyncio.to_thread(call, self.env)
             self.spent(model="anthropic:m", input_tokens=10**6, output_tokens=10**6)
         while word == "loop":
             with contextlib.suppress(Exception):

@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
 import roost
 from roost.config.containers import DockerConfig
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
+from roost.core.logins import LOGIN_MARK, SETTINGS_FILES, with_workspace
 from roost.core.paths import holds
 from roost.core.resolved_spec import ResolvedSpec
 from roost.home.agent.last_good import LastGoodCopy
@@ -142,15 +141,16 @@ def prepare_home(home: Home, files: AgentFiles, profile: str | None, root: str) 
     shutil.rmtree(temporary, ignore_errors=True)
     if profile and os.path.isdir(skeleton := f"{home.skeletons}/{profile}"):
         shutil.copytree(skeleton, temporary, symlinks=True, ignore=_special_files, copy_function=partial(_copy, root))
+        # A login may have been saved during the copy. Without the mark, the worker is sure to put in a whole one.
+        Path(temporary, LOGIN_MARK).unlink(missing_ok=True)
     os.makedirs(temporary, mode=0o700, exist_ok=True)
     os.rename(temporary, files.home)
 
 
 def _copy(root: str, source: str, target: str) -> None:
-    """Copies a skeleton's file, filling in {workspace}: CLIs remember trust by path, which a skeleton cannot know."""
     shutil.copy2(source, target)
-    if source.endswith((".json", ".toml")) and b"{workspace}" in (content := Path(source).read_bytes()):
-        Path(target).write_bytes(content.replace(b"{workspace}", msgspec.json.encode(root)[1:-1]))
+    if source.endswith(SETTINGS_FILES) and b"{workspace}" in (content := Path(source).read_bytes()):
+        Path(target).write_bytes(with_workspace(source, content, root))
 
 
 def _leads_through(path: str, place: str) -> bool:

@@ -12,6 +12,7 @@ from roost.config.profiles import Profile, command_for
 from roost.core.classes import ClassName
 from roost.core.errors import BlockedError, RoostError
 from roost.core.hosts import HostList
+from roost.core.logins import SavedLogin
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
 from roost.credentials.keys import Keyring
@@ -59,12 +60,13 @@ async def build_open_frame(
         argv, profile, profiles = [str(_located_class(resolved))], None, {}
     else:
         argv, profile = command_for(spec.program or "", spec.kind, profiles)
+    login = await provisioner.login(agent.id, resolved)
     env = secrets | await provisioner.environment(agent.id, resolved)
     env, routes = gateway.hide_keys(resolved, env) if gateway else (env, {})
     withheld = withheld_keys(resolved, routes)
     return Open(
         id=new_id("o"),
-        fingerprint=fingerprint(resolved, uses_gateway=gateway is not None),
+        fingerprint=fingerprint(resolved, login, uses_gateway=gateway is not None),
         kind=spec.kind,
         argv=argv,
         model=spec.model,
@@ -78,6 +80,7 @@ async def build_open_frame(
         python=_python_class(home, agent.id, agent.name, resolved) if is_a_class else None,
         team=spec.team,
         worktree=resolved.tree.path if resolved.tree else None,
+        login=login,
     )
 
 
@@ -89,13 +92,13 @@ def withheld_keys(resolved: ResolvedSpec, routes: Mapping[str, KeyRoute]) -> lis
     return [variable for variable in keys if variable not in given] if spec.isolated else []
 
 
-def fingerprint(resolved: ResolvedSpec, *, uses_gateway: bool) -> str:
+def fingerprint(resolved: ResolvedSpec, login: SavedLogin | None, *, uses_gateway: bool) -> str:
     """Returns a checksum of the settings that a program is given only at its start."""
     spec = resolved.spec
     settings: list[object] = [resolved.environ, [getattr(spec, name) for name in _FIXED_AT_ITS_START]]
     if uses_gateway or spec.uses_proxy:
         settings += [uses_gateway, spec.uses_proxy, HostList(spec.allow_hosts).loopback_ports]
-    return str(zlib.crc32(msgspec.json.encode(settings)))
+    return str(zlib.crc32(msgspec.json.encode(settings))) + (login.id if login else "")
 
 
 def _located_class(resolved: ResolvedSpec) -> ClassName:

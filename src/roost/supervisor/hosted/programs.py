@@ -16,7 +16,7 @@ from roost.core.spec import Spec
 from roost.core.state import Hold, Report
 from roost.credentials.keys import Keyring
 from roost.home.layout import Home
-from roost.link.hosting import Decide
+from roost.link.hosting import Decide, ProgramStatus
 from roost.providers.prices import Prices
 from roost.runtimes.handle import DIED, Handle
 from roost.runtimes.runtime import Progress
@@ -43,6 +43,7 @@ _WITHHELD = (
     "it is isolated, and so is not given {}; to use such a key through the gateway, "
     "name it as api_key_env of a table [providers.NAME] in config.toml"
 )
+_CHANGED = "its spec or its login changed"
 
 log = logging.getLogger(__name__)
 
@@ -116,6 +117,12 @@ class Programs:
         """Returns the agents whose program is blocked."""
         return [agent_id for agent_id, program in self._programs.items() if program.verdict and program.verdict.reason]
 
+    def asks_for_a_login(self, agent_id: str) -> bool:
+        """Whether the agent's program does so between turns, when it can be started again with nothing cut off."""
+        program = self._programs.get(agent_id)
+        verdict = program.verdict if program and not program.handle.jobs else None
+        return verdict is not None and verdict.reason == "authentication"
+
     def request_of(self, agent_id: str) -> str | None:
         program = self._programs.get(agent_id)
         return program.status.request if program and program.status else None
@@ -167,21 +174,20 @@ class Programs:
 
         async with self._locks.setdefault(agent_id, asyncio.Lock()):
             agent = await self._unless_stopped(agent_id)
-            gateway = await self._gateway_for(agent)
             program = await self.find(agent_id)
             if program and program.handle.hosting:
                 await program.wait_for_status(_STARTING_S)
             if program and (status := program.status):
                 is_ready_for_message = message_id and not status.not_ready_reason
-                is_outdated = status.fingerprint != fingerprint(agent.resolved, uses_gateway=gateway is not None)
-                if status.running and is_ready_for_message and is_outdated:
-                    await self._workers.stop(agent_id, "its spec changed")
+                if status.running and is_ready_for_message and await self._is_outdated(agent, status):
+                    await self._workers.stop(agent_id, _CHANGED)
                     await self.find(agent_id)
                 elif status.running or (message_id and program.opened_for == message_id):
                     return program
                 elif program.has_main:
                     await self._workers.stop(agent_id, _CODE_ENDED)
                     await self.find(agent_id)
+            gateway = await self._gateway_for(agent)
             frame = await build_open_frame(
                 agent, self._home, self._keyring, self._provisioner, self._source.profiles, gateway
             )
@@ -207,6 +213,23 @@ class Programs:
     def at_hand(self, agent_id: str) -> HostedProgram | None:
         """Returns the agent's program without waiting, even if its worker is ending."""
         return self._programs.get(agent_id)
+
+    async def stop_if_outdated(self, agent: AgentRow) -> None:
+        """Ends a program that is between turns, if it would now be started differently."""
+        async with self._locks.setdefault(agent.id, asyncio.Lock()):
+            program = await self.find(agent.id)
+            if (
+                program
+                and program.status
+                and await self._is_outdated(agent, program.status)
+                and not program.handle.jobs
+            ):
+                await self._workers.stop(agent.id, _CHANGED)
+                await self.find(agent.id)
+
+    async def _is_outdated(self, agent: AgentRow, status: ProgramStatus) -> bool:
+        login, gateway = await self._provisioner.login(agent.id, agent.resolved), await self._gateway_for(agent)
+        return status.fingerprint != fingerprint(agent.resolved, login, uses_gateway=gateway is not None)
 
     async def push_files(self, program: HostedProgram, resolved: ResolvedSpec) -> None:
         """Sends the program the attachments that have come since it started."""

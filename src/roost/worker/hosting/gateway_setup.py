@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from roost.core.errors import RoostError
 from roost.link.hosting import Open
 from roost.link.tunnel_frames import KeyRoute
-from roost.worker.hosting import logins
+from roost.worker.hosting.cli_settings import read_settings, value_at
+from roost.worker.hosting.logins import is_notional
+from roost.worker.hosting.saved_login import skip_first_run
 
 _CODEX_CHOICES = ("--oss", "-p", "--profile", "model_provider")  # with these, the command line picks a provider
 # Each provider's name in OpenCode and pi, and the version that those expect in its base URL.
@@ -22,8 +24,9 @@ def set_up_for_gateway(frame: Open) -> Open:
     """Returns the frame as its CLI needs it. Raises RoostError if the CLI would call another server than its key's."""
     if not frame.routes:
         return frame
-    if logins.uses_subscription(frame.profile, frame.env, has_screen=frame.kind == "terminal", directory=frame.dir):
+    if is_notional(frame):
         return _without_routes(frame)
+    skip_first_run(frame)
     set_up = _SET_UPS.get(frame.profile or "")
     return set_up(frame) if set_up else frame
 
@@ -48,16 +51,15 @@ def _codex(frame: Open) -> Open:
     """It reads no base URL from a variable. Its own provider would also want a login, and try WebSockets."""
     if any(word.partition("=")[0] in _CODEX_CHOICES for word in frame.argv[1:]):
         return frame
-    config = logins._read(
-        f"{frame.env.get('CODEX_HOME') or frame.env.get('HOME', '') + '/.codex'}/config.toml", tomllib.loads
-    )
-    name = logins._at(config, "model_provider") or "openai"
-    table = logins._at(config, "model_providers", str(name))
-    variable, url = logins._at(table, "env_key"), logins._at(table, "base_url")
+    folder = frame.env.get("CODEX_HOME") or f"{frame.env.get('HOME')}/.codex"
+    config = read_settings(f"{folder}/config.toml", tomllib.loads)
+    name = value_at(config, "model_provider") or "openai"
+    table = value_at(config, "model_providers", str(name))
+    variable, url = value_at(table, "env_key"), value_at(table, "base_url")
     route = next((route for route in frame.routes.values() if variable in route.key_variables), None)
     settings: dict[str, Any]
     if name == "openai" and (route := frame.routes.get("openai")):
-        url = logins._at(config, "openai_base_url")
+        url = value_at(config, "openai_base_url")
         own = {"name": "Roost", "base_url": route.url, "env_key": route.key_variables[-1], "wire_api": "responses"}
         settings = {"model_provider": "roost"} | {f"model_providers.roost.{key}": own[key] for key in own}
     elif route:

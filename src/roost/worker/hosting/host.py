@@ -31,7 +31,9 @@ from roost.system.background import Background
 from roost.system.clock import AwakeClock, Stopwatch
 from roost.worker.children import Children
 from roost.worker.hosting.gateway_setup import set_up_for_gateway
+from roost.worker.hosting.logins import is_notional
 from roost.worker.hosting.outbox import Outbox
+from roost.worker.hosting.saved_login import install_login
 from roost.worker.hosting.session import HostedSession, InProcessSession, Unstartable
 from roost.worker.network.calls import GatewayCalls
 
@@ -48,6 +50,7 @@ class Host:
         self._outbox.on_status = self._update_stopwatch
         self._session: HostedSession | None = None
         self._last_open: str | None = None
+        self._started_by: Open | None = None
         self._dir = ""
         self._git: str | None = None  # the worktree's .git, which a folder that was merely made again lacks
         self._taken: deque[tuple[str, int]] = deque(maxlen=1000)
@@ -117,12 +120,15 @@ class Host:
         self._last_open = open_frame.id
         if start:
             self._outbox.kind, self._dir = open_frame.kind, open_frame.dir
+            self._started_by = open_frame
             git = f"{open_frame.worktree}/.git"
             self._git = git if open_frame.worktree and os.path.lexists(git) else None  # isolation may hide it
             if self._session:
                 self._session.close()
             self._calls.models.clear()
             try:
+                install_login(open_frame)
+                self._outbox.notional = is_notional(open_frame)
                 self._session = self._session_for(set_up_for_gateway(open_frame))
             except (ImportError, OSError, RoostError) as error:  # a library does not load here, or there is no terminal
                 self._session = Unstartable(
@@ -141,7 +147,8 @@ class Host:
 
     async def _run_turn(self, delivery: Deliver) -> None:
         async with self._one_at_a_time:
-            assert self._session
+            assert self._session and self._started_by
+            self._outbox.notional = is_notional(self._started_by)
             self._outbox.message = delivery.message
             limit = delivery.seconds_left + limits.DEADLINE_SLACK_S if math.isfinite(delivery.seconds_left) else None
             self._stopwatch = Stopwatch(self._clock)

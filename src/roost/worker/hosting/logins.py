@@ -3,18 +3,20 @@
 In doubt the answer is no, since a bill must not be shown as notional.
 """
 
-import json
 import os
-import stat
+import re
 import sys
 import tomllib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from roost.core import limits
+from roost.core import kinds
+from roost.link.hosting import Open
+from roost.worker.hosting.cli_settings import read_settings, value_at
 
-_FILE_BYTES = 16 * limits.MIB  # Claude Code keeps a record of every project in one file
 _CLAUDE_CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+# Arguments that may make a CLI pay in another way than its files say.
+_OVERRIDES = {"claude": r"--(bare|settings)(=|$)", "codex": r"(-p|--profile|--oss)(=|$)|.*\bmodel_providers?[.=]"}
 
 
 class _Start(NamedTuple):
@@ -40,68 +42,59 @@ def uses_subscription(
     return bool(judge and judge(_Start(env, has_screen, directory)))
 
 
+def is_notional(open_frame: Open) -> bool:
+    """Whether a subscription pays for what this program spends. The answer changes when someone logs in or out."""
+    overrides = _OVERRIDES.get(open_frame.profile or "")
+    if overrides and any(re.match(overrides, word) for word in open_frame.argv):
+        return False
+    has_screen = kinds.traits_of(open_frame.kind).has_screen
+    return uses_subscription(open_frame.profile, open_frame.env, has_screen=has_screen, directory=open_frame.dir)
+
+
 def _claude(start: _Start) -> bool:
     folder = start.folder("CLAUDE_CONFIG_DIR", ".claude")
-    state = _read(f"{start.folder('CLAUDE_CONFIG_DIR')}/.claude.json")
+    state = read_settings(f"{start.folder('CLAUDE_CONFIG_DIR')}/.claude.json")
     files = [f"{folder}/settings.json"]
     if start.directory:
         files += [f"{start.directory}/.claude/{name}.json" for name in ("settings", "settings.local")]
     env: dict[str, Any] = dict(start.env)
-    for settings in map(_read, files):
-        if _at(settings, "apiKeyHelper"):
+    for settings in map(read_settings, files):
+        if value_at(settings, "apiKeyHelper"):
             return False
-        env |= variables if isinstance(variables := _at(settings, "env"), dict) else {}
+        env |= variables if isinstance(variables := value_at(settings, "env"), dict) else {}
     if env.get("ANTHROPIC_AUTH_TOKEN") or any(_is_on(env.get(f"CLAUDE_CODE_USE_{name}")) for name in _CLAUDE_CLOUDS):
         return False
     # Any approval counts, since the variable may hold a token in place of the key that was approved.
-    if env.get("ANTHROPIC_API_KEY") and (not start.has_screen or _at(state, "customApiKeyResponses", "approved")):
+    if env.get("ANTHROPIC_API_KEY") and (not start.has_screen or value_at(state, "customApiKeyResponses", "approved")):
         return False
     if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
         return True
-    if login := _at(_read(f"{folder}/.credentials.json"), "claudeAiOauth"):
-        scopes = _at(login, "scopes")  # a login to the Console lacks this one, and pays by a key
-        return bool(_at(login, "accessToken")) and isinstance(scopes, list) and "user:inference" in scopes
-    billing = _at(state, "oauthAccount", "billingType")  # on macOS, the login itself is in the Keychain
+    if login := value_at(read_settings(f"{folder}/.credentials.json"), "claudeAiOauth"):
+        scopes = value_at(login, "scopes")  # a login to the Console lacks this one, and pays by a key
+        return bool(value_at(login, "accessToken")) and isinstance(scopes, list) and "user:inference" in scopes
+    billing = value_at(state, "oauthAccount", "billingType")  # on macOS, the login itself is in the Keychain
     return sys.platform == "darwin" and isinstance(billing, str) and "subscription" in billing
 
 
 def _codex(start: _Start) -> bool:
     folder = start.folder("CODEX_HOME", ".codex")
-    config, login = _read(f"{folder}/config.toml", tomllib.loads), _read(f"{folder}/auth.json")
-    if isinstance(name := _at(config, "model_provider"), str) and name != "openai":
-        provider = _at(config, "model_providers", name)
-        if _at(provider, "env_key") or not _at(provider, "requires_openai_auth"):
+    config, login = read_settings(f"{folder}/config.toml", tomllib.loads), read_settings(f"{folder}/auth.json")
+    if isinstance(name := value_at(config, "model_provider"), str) and name != "openai":
+        provider = value_at(config, "model_providers", name)
+        if value_at(provider, "env_key") or not value_at(provider, "requires_openai_auth"):
             return False
-    mode = _at(login, "auth_mode") or ("apikey" if _at(login, "OPENAI_API_KEY") else "chatgpt")
-    return mode == "chatgpt" and bool(_at(login, "tokens", "access_token"))
+    mode = value_at(login, "auth_mode") or ("apikey" if value_at(login, "OPENAI_API_KEY") else "chatgpt")
+    return mode == "chatgpt" and bool(value_at(login, "tokens", "access_token"))
 
 
 def _gemini(start: _Start) -> bool:
-    settings = _read(f"{start.folder('GEMINI_CLI_HOME')}/.gemini/settings.json")
-    if chosen := _at(settings, "security", "auth", "selectedType"):
+    settings = read_settings(f"{start.folder('GEMINI_CLI_HOME')}/.gemini/settings.json")
+    if chosen := value_at(settings, "security", "auth", "selectedType"):
         return chosen == "oauth-personal"
     return start.env.get("GOOGLE_GENAI_USE_GCA") == "true"
 
 
 _JUDGES: dict[str, Callable[[_Start], bool]] = {"claude": _claude, "codex": _codex, "gemini": _gemini}
-
-
-def _read(path: str, parse: Callable[[str], object] = json.loads) -> object:
-    """Return a file's content, or None if it is missing, too large, malformed or not a regular file."""
-    try:
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as file:
-            found = os.fstat(file.fileno())
-            if not stat.S_ISREG(found.st_mode) or found.st_size > _FILE_BYTES:
-                return None
-            return parse(file.read(found.st_size).decode("utf-8-sig"))
-    except (OSError, ValueError, RecursionError):
-        return None
-
-
-def _at(value: object, *keys: str) -> object:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _is_on(value: object) -> bool:
