@@ -26,7 +26,7 @@ def prepare(*, with_peers: bool) -> None:
 
 def afresh(contestant: Contestant, venv: Path) -> None:
     """With no extra of Roost's, and without pip, which is no part of anyone."""
-    _install(CACHE / "uv", [UV])
+    into(CACHE / "uv", [UV])
     _run(sys.executable, "-m", "venv", "--without-pip", venv)
     wanted = [contestant.requirement, *SHARED_PINS] if contestant.requirement else [ROOT, "-c", CONSTRAINTS]
     _run(CACHE / "uv/bin/uv", "pip", "install", "--compile-bytecode", "--python", venv / "bin/python", *wanted)
@@ -38,12 +38,12 @@ def _prepare_peers() -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for peer in PEERS:
             assert peer.requirement
-            _install(peer.venv, [peer.requirement, *SHARED_PINS])
+            into(peer.venv, [peer.requirement, *SHARED_PINS])
         if not (TIKTOKEN_CACHE / VOCABULARY).exists():
             _fetch_vocabulary()
 
 
-def _install(venv: Path, requirements: list[str]) -> None:
+def into(venv: Path, requirements: list[str]) -> None:
     stamp, wanted = venv / ".installed", " ".join([str(venv), sys.version, *requirements])
     if stamp.exists() and stamp.read_text() == wanted:
         return

@@ -17,9 +17,11 @@ def markdown(rows: list[Row], samples: Samples, runs: int) -> str:
     rule = ["---", *["---:"] * (len(head) - 2), "---"]
     table = [f"| {' | '.join(cells)} |" for cells in (head, rule, *(_cells(row, samples) for row in rows))]
     versions = ", ".join(f"`{peer.requirement}`" for peer in PEERS)
-    return "\n".join(
-        [f"Medians of {runs}, measured {date.today()} on {_hardware()}.", f"Peers: {versions}.", "", *table]
-    )
+    return "\n".join([where_measured(runs), f"Peers: {versions}.", "", *table])
+
+
+def where_measured(runs: int) -> str:
+    return f"Medians of {runs}, measured {date.today()} on {_hardware()}."
 
 
 def _cells(row: Row, samples: Samples) -> list[str]:
@@ -27,7 +29,7 @@ def _cells(row: Row, samples: Samples) -> list[str]:
     figures = {who: median(map(row.figure_in, samples[measure, who])) for who, measure in measures.items()}
     best = max if row.higher_wins else min
     ratio = figures[ROOST] / best(figures[peer] for peer in PEERS) if row.peers else None
-    cells = [f"{row.title}, {row.unit}", *(_number(figures[who]) if who in figures else "" for who in LINEUP)]
+    cells = [f"{row.title}, {row.unit}", *(number(figures[who]) if who in figures else "" for who in LINEUP)]
     cells.append("" if ratio is None else f"{ratio:.3f}x")
     if row.target is None:
         return [*cells, "", ""]
@@ -37,7 +39,7 @@ def _cells(row: Row, samples: Samples) -> list[str]:
     return [*cells, f"{'≥' if row.higher_wins else '≤'} {row.target:g}{unit}", "met" if is_met else "missed"]
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 

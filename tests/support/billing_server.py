@@ -31,6 +31,7 @@ class BillingServer(ThreadingHTTPServer):
         self.refuse = lambda body: None  # gives the message of a 400
         self.finish = threading.Event()  # while it is clear, replies stop short of their end
         self.finish.set()
+        self.hold_from = None  # the number of the billed call that clears it
         self.calls = []
         self.billed = []
 
@@ -159,6 +160,9 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             read, written = len(data) // 4, min(server.output, limit_in(body) or server.output)
             server.billed.append((read * INPUT_USD + written * OUTPUT_USD) / 1e6)
+            if server.hold_from and len(server.billed) >= server.hold_from:
+                server.hold_from = None
+                server.finish.clear()
             events, whole = reply_to(api, body, read, written)
             if body.get("stream") or "stream" in path:
                 self._stream(call, events)

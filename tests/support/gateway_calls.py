@@ -16,7 +16,9 @@ KEYS = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"]
 
 
 def use(roost, server, config=""):
+    site = roost.env.get("PYTHONPATH")
     use_stand_in_keyring(roost)
+    roost.env["PYTHONPATH"] += f":{site}" if site else ""
     roost.env |= server.environ
     roost.configure(f'{config}\n{PRICES}[providers.gemini]\nbase_url = "{server.url}/v1beta/openai"\n')
     for name in KEYS:

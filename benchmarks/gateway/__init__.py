@@ -1,0 +1,1 @@
+"""The gateway beside the LiteLLM proxy, on the same streams."""
