@@ -16,7 +16,7 @@ from benchmarks.stage import NO_CALLS_HOME, PATIENCE_S
 from benchmarks.workload import Invalid
 from roost import Fleet
 
-LITELLM = "litellm[proxy]==1.114.3"
+LITELLM = "litellm[proxy]==1.108.22"
 LITELLM_VENV = CACHE / "litellm"
 
 

@@ -118,3 +118,12 @@ def test_a_subscription_is_left_alone(roost, clis):
     assert receipt.status == "ok" and receipt.cost_usd > 0, receipt
     inside = (roost.work / "inside").read_text()
     assert f"ANTHROPIC_BASE_URL={roost.model.url}\n" in inside and not any(key in inside for key in KEYS)
+
+
+def test_codex_finds_the_gateway_whichever_layer_of_its_settings_names_the_provider(roost, clis):
+    cli = clis("codex")
+    cli.use_only_a_key()
+    (cli.home / ".codex/fast.config.toml").write_text('model_provider = "scripted"\n')
+    bill = Bill(roost, "codex")
+    assert roost.run(text="hello", kind="terminal", program="codex -p fast", budget_usd=2).reply == "Done."
+    assert_billed(roost, bill)

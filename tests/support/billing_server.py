@@ -32,6 +32,7 @@ class BillingServer(ThreadingHTTPServer):
         self.finish = threading.Event()  # while it is clear, replies stop short of their end
         self.finish.set()
         self.hold_from = None  # the number of the billed call that clears it
+        self.events = deque()  # for each of the next streams, in place of the usual ones
         self.calls = []
         self.billed = []
 
@@ -155,6 +156,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._whole(call, {"error": {"message": message}}, status)
         elif refusal := server.refuse(body):
             self._whole(call, {"error": {"message": refusal, "type": "invalid_request_error"}}, 400)
+        elif server.events:
+            self._stream(call, server.events.popleft())
         elif not api:
             self._whole(call, {"path": self.path})
         else:

@@ -229,6 +229,7 @@ class Price(_Rates, frozen=True):
 
     tiers: tuple[Tier, ...] = ()  # rates that replace these for a call with more input tokens than their `above`
     per_call: Dollars = 0.0  # USD added to each call
+    per_search: Dollars = 0.01  # USD for each web search by the provider's own tool, unless the model is free
 
     def of(self, usage: Usage) -> float:
         rates = self._rates_for(usage.input_tokens)

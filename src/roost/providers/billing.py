@@ -67,6 +67,12 @@ class Bill:
 
     def spent(self) -> UsageReported:
         """The usage and cost so far."""
+        spent, reader = self._spent_on_tokens(), self.attempt.reader
+        if reader.searches and self._price and spent.cost_usd and reader.cost_usd is None:
+            return replace(spent, cost_usd=spent.cost_usd + reader.searches * self._price.per_search)
+        return spent
+
+    def _spent_on_tokens(self) -> UsageReported:
         reader, price = self.attempt.reader, self._price
         if self.attempt.sent_at is None:
             return UsageReported(self._model, Usage(0, 0), 0.0, call_id=self.id)

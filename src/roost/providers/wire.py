@@ -78,6 +78,7 @@ class UsageReader(Protocol):
     written: int  # characters so far, of text, reasoning and calls. Any other sign of progress counts as one.
     usage_is_final: bool
     cost_usd: float | None = None  # if the server has said what it charges
+    searches: int = 0  # of the web, by the provider's own tool
 
     def usage(self) -> Usage | None:
         """Return the usage that has been reported so far."""

@@ -51,6 +51,7 @@ from roost.supervisor.fleet.status import Statuses
 from roost.supervisor.fleet.trash import Trash
 from roost.supervisor.fleet.waiting import Waiter
 from roost.supervisor.hosted.driver import HostedDriver
+from roost.supervisor.hosted.late_caps import LateCaps
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.hosted.restarts import Restarts
 from roost.supervisor.hosted.store_calls import StoreCalls
@@ -144,9 +145,9 @@ class Supervisor:
         fresh_checks = FreshChecks(home, redactor, worktrees, provisioner)
 
         # Drivers
-        self._budgets = budgets = Budgets(store, source, prices)
-        store_tools = StoreTools(resolver, redactor)
         self._model_calls = ModelCalls(store)
+        self._budgets = budgets = Budgets(store, source, prices, self._model_calls)
+        store_tools = StoreTools(resolver, redactor)
         self._model_client = ModelClient(keyring)
         models = Models(self._model_client, prices, budgets, self._model_calls)
         self._builtin = self._builtin_driver(models)
@@ -159,6 +160,7 @@ class Supervisor:
             name: hosted if kind.runs_in_worker else self._builtin for name, kind in KINDS.items()
         }
         self._restarts = Restarts(store, programs)
+        self._late_caps = LateCaps(store, source, programs)
         self._worker_logs = WorkerLogs(home, store, redactor, programs.python_agents)
         self.terminals = Terminals(store, programs, redactor)
 
@@ -223,6 +225,7 @@ class Supervisor:
             cancellations,
             self._escalation,
             self._restarts,
+            self._late_caps,
             self.schedules,
             self._worker_logs,
         ):
@@ -247,6 +250,7 @@ class Supervisor:
         self._worker_logs.start()
         await self._scheduler.start()
         await self._restarts.start()
+        self._late_caps.look()
         await self.worktrees.sweep()
         await self.trash.resume()
         await self.blueprints.start()
@@ -258,6 +262,7 @@ class Supervisor:
         await self.retention.close()
         await self.outbound.close()
         await self.schedules.close()
+        await self._late_caps.close()
         await self._restarts.close()
         await self._scheduler.close()
         await self._cancellations.close()

@@ -8,7 +8,7 @@ import pytest
 
 import fake_cli
 import gateway_calls
-from billing_server import FORMATS, KEY, OUTPUT_USD, BillingServer, limit_in, request_for
+from billing_server import FORMATS, KEY, OUTPUT_USD, BillingServer, limit_in, reply_to, request_for
 from gateway_calls import Program, answer, create
 from harness import alive, until
 from python_agents import say
@@ -257,3 +257,91 @@ def test_calls_are_held_while_the_supervisor_is_away(roost, server):
     assert receipt.status == "ok" and len(server.billed) == 3
     assert receipt.cost_usd - receipt.estimated_usd == pytest.approx(sum(server.billed[1:]))
     assert receipt.estimated_usd >= server.billed[0]
+
+
+def test_dollars_that_a_python_agent_reports_are_added(roost, server):
+    create(roost, budget_usd=5)
+    assert say(roost, "buy 3").cost_usd == pytest.approx(3 + server.usd)
+
+
+def test_a_python_agents_own_error_after_a_broken_reply_is_not_run_again(roost, server):
+    create(roost, budget_usd=5)
+    server.events.append([{"type": "ping"}])
+    assert (say(roost, "crash here").status, len(server.calls)) == ("failed", 1)
+
+
+def test_a_running_python_agent_that_comes_under_a_cap_moves_behind_the_gateway(roost, server):
+    create(roost, which="Stubborn")
+    roost.fleet.update("a", budget_usd=0.1)
+    until(lambda: roost.fleet.agent("a").known_usd > 0.08, "its calls to be counted")
+    assert server.usd <= 0.1
+
+
+def test_a_client_that_hangs_up_at_the_last_event_frees_no_money_for_another(roost, server):
+    server.output = 10**6
+    program = Program(roost, budget_usd=0.05)
+    server.finish.clear()
+    first = program.begin("gemini")
+    response = first.getresponse()
+    second = program.begin("gemini")
+    until(lambda: roost.fleet.result(program.message).waiting_on, "the second to wait for room")
+    server.finish.set()
+    until(lambda: b"STOP" in response.readline())
+    response.close()
+    assert answer(second).status == 400 and server.usd <= 0.05
+
+
+def test_an_error_inside_a_stream_costs_nothing_and_shows_no_key(roost, server):
+    program = Program(roost)
+    error = {"code": "context_length_exceeded", "message": f"Your input exceeds the context window, {KEY}"}
+    server.events.append([{"type": "response.failed", "response": {"error": error}}])
+    assert program.call("openai-responses").data == server.calls[0].reply.replace(KEY.encode(), MASK.encode())
+    assert program.finish().cost_usd == 0
+
+
+def test_a_hosted_search_is_reserved_and_counted(roost, server):
+    program = Program(roost, budget_usd=0.3)
+    body = request_for("anthropic", limit=1024)[3] | {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}
+    events, _ = reply_to("anthropic", body, 60_000, 0)
+    events[-2]["usage"]["server_tool_use"] = {"web_search_requests": 3}
+    server.events.append(events)
+    assert [program.call(data=json.dumps(body)).status for _ in range(2)] == [200, 400]
+    assert roost.wait(program.message).cost_usd == pytest.approx(0.18 + 0.03)
+
+
+def test_roosts_own_limit_makes_room_in_a_small_context(roost, server):
+    words = "This model's maximum context length is 4096 tokens. However, you requested more in the completion"
+    server.refuse = lambda body: limit_in(body) > 4000 and words
+    assert Program(roost).call("openai-chat").status == 200
+
+
+def test_a_program_can_give_up_on_a_held_call_and_turn_to_another_model(roost, server):
+    program = Program(roost)
+    server.faults.append((429, "You have hit your usage limit"))
+    held = program.begin("anthropic")
+    until(lambda: roost.fleet.result(program.message).cause)
+    held.close()
+    assert program.call("openai-chat").status == 200
+    until(lambda: not roost.fleet.result(program.message).waiting_on, "its wait to end")
+    assert [call.path for call in server.calls] == ["/v1/messages", "/v1/chat/completions"]
+
+
+def test_a_call_is_not_tried_again_once_its_message_is_cancelled(roost, server):
+    program = Program(roost)
+    server.faults.extend([(529, "Overloaded")] * 6)
+    retrying = program.begin("anthropic")
+    until(lambda: server.calls)
+    roost.fleet.cancel(program.message)
+    assert answer(retrying).status == 400 and server.faults
+
+
+def test_calls_that_were_under_way_at_a_cap_do_not_cost_a_program_its_worker(roost, server):
+    server.output = 10**6
+    program, pid = Program(roost, budget_usd=0.05), roost.fleet.agent("a").worker_pid
+    server.finish.clear()
+    calls = [program.begin("anthropic") for _ in range(8)]
+    assert program.call(path="/v1/files").status == 404  # so the others have arrived
+    server.finish.set()
+    assert sorted(answer(call).status for call in calls) == [200, *[400] * 7]
+    roost.fleet.update("a", budget_usd=1)
+    assert say(roost, "env").status == "ok" and roost.fleet.agent("a").worker_pid == pid

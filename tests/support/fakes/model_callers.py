@@ -1,10 +1,10 @@
-"""A Python agent that calls a model as an SDK would, by the variables that it was given."""
+"""A Python agent that calls a model as an SDK would, by the variables that it was given, and ignores errors."""
 
 import asyncio
 import contextlib
 import json
-import urllib.error
 import urllib.request
+from http.client import HTTPException
 
 import roost
 
@@ -14,8 +14,8 @@ def call(env, text="hello"):
     request = urllib.request.Request(
         f"{env['ANTHROPIC_BASE_URL']}/v1/messages", json.dumps(body).encode(), {"x-api-key": env["ANTHROPIC_API_KEY"]}
     )
-    with urllib.request.urlopen(request) as response:
-        return response.read()
+    with contextlib.suppress(OSError, HTTPException), urllib.request.urlopen(request) as response:
+        response.read()
 
 
 class Caller(roost.Agent):
@@ -32,14 +32,20 @@ class Caller(roost.Agent):
             for _ in range(int(rest)):
                 await asyncio.to_thread(call, self.env)
             self.spent(model="anthropic:m", input_tokens=10**6, output_tokens=10**6)
+        if word == "buy":
+            await asyncio.to_thread(call, self.env)
+            self.spent(float(rest))
+        if word == "crash":
+            await asyncio.to_thread(call, self.env)
+            raise KeyError(rest)
         while word == "loop":
-            with contextlib.suppress(Exception):
-                await asyncio.to_thread(call, self.env)
+            await asyncio.to_thread(call, self.env)
         return "Done."
 
 
 class Stubborn(roost.Agent):
     async def run(self):
+        if "ANTHROPIC_BASE_URL" not in self.env:
+            await asyncio.Event().wait()
         while True:
-            with contextlib.suppress(OSError):
-                await asyncio.to_thread(call, self.env)
+            await asyncio.to_thread(call, self.env)

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
-from roost.core.failures import Cause, cause_of
 from roost.core.models import Endpoint, Usage
 from roost.providers import anthropic, openai_chat, openai_responses
 from roost.providers.failure import ModelError, from_error
@@ -18,6 +17,11 @@ from roost.system.sse import EventParser
 
 _MAX_TOKENS = 2**40  # the store has 64 bits
 _MODEL = re.compile(rb'"model(?:Version)?": ?"([\w./:@-]{1,200})"')
+# Anthropic counts them. The last event of a response lists them all. In a text, these quotes would be escaped.
+_SEARCHES = {
+    "anthropic": re.compile(rb'"web_search_requests": ?(\d{1,6})'),
+    "openai-responses": re.compile(rb'"type": ?"web_search_call"'),
+}
 # How to make the last event of a stream out of a reply that came in one piece.
 _AS_AN_EVENT = {
     "anthropic": b'{"type":"message_start","message":%s}',
@@ -32,7 +36,7 @@ class Meter(UsageReader):
         self.written = 0
         self.usage_is_final = False
         self.is_over = False  # nothing that follows can change the usage
-        self.trouble: Cause | None = None  # a failure of the service, which it reported inside the stream
+        self.failure: ModelError | None = None  # which the server reported inside the stream
         self._api = api
         self._events = EventParser()
         self._reader: Any
@@ -45,7 +49,7 @@ class Meter(UsageReader):
     @property
     def is_whole(self) -> bool:
         """Whether the reply reached its end, as far as its own bytes show."""
-        return (self.is_over or self.usage_is_final) and not self.trouble
+        return (self.is_over or self.usage_is_final) and not self.failure
 
     def feed(self, chunk: bytes) -> None:
         """Takes a piece of a stream of events."""
@@ -67,10 +71,13 @@ class Meter(UsageReader):
 
     def _take(self, event: bytes) -> None:
         reader = self._reader
+        if b"web_search" in event and (pattern := _SEARCHES.get(self._api)):
+            found = pattern.findall(event)
+            self.searches = max([self.searches, *(map(int, found) if pattern.groups else [len(found)])])
         try:
             reader.feed(event)
         except ModelError as failure:
-            self.trouble = cause_of(failure.kind)
+            self.failure = failure
         except PARSE_ERRORS:
             self.written += len(event)  # it may have held output
         self.written = max(self.written, reader.written)

@@ -1,5 +1,6 @@
 """Reads the model and the limits in a program's request, and holds it to an output limit."""
 
+import re
 from typing import Annotated, Any
 
 import msgspec
@@ -26,6 +27,9 @@ _REPLY_COUNTS = ("n", "candidateCount", "candidate_count")
 _STORED_INPUT = ("previous_response_id", "conversation", "prompt", "cachedContent", "cached_content")
 # Each would have the provider bill for something that the reply does not report, or that another model did.
 _UNCOUNTABLE = ("background", "models")
+# With these, the provider adds input of a size that nobody knows beforehand.
+_HOSTED_TOOL = re.compile(rb'"type": ?"(web_|file_search|mcp|code_)|"(google_?[sS]earch|url_?[cC]ontext)"')
+_LINKED_INPUT = re.compile(rb'"file_?(id|[uU]r[il])": ?"')
 _decode = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -52,6 +56,7 @@ class ProgramRequest:
         self.max_output = max(self._limits.values(), default=None)  # of each reply
         self.replies = max(self._setting(name) or 1 for name in _REPLY_COUNTS)
         self.has_stored_input = any(self._is_set(name) for name in _STORED_INPUT)
+        self.fetches_input = bool(_HOSTED_TOOL.search(self.fields.get("tools", b"")) or _LINKED_INPUT.search(body))
         self.uncountable = next((name for name in _UNCOUNTABLE if self._is_set(name)), None)
         thinking = self._field("thinking", _Object) if self.format == "anthropic" else None
         budget = (thinking or {}).get("budget_tokens")

@@ -31,6 +31,7 @@ _FIXED_AT_ITS_START = (
     *("program", "model", "dir", "data_dir", "env", "secrets", "blueprint", "params", "team"),
     *("runtime", "network", "mounts", "image", "memory_limit", "cpus", "max_processes"),
 )
+BEHIND_THE_GATEWAY = " gateway"  # ends the fingerprint of a program that has tokens
 
 
 class MissingKeyError(BlockedError):
@@ -96,9 +97,9 @@ def fingerprint(resolved: ResolvedSpec, login: SavedLogin | None, *, uses_gatewa
     """Returns a checksum of the settings that a program is given only at its start."""
     spec = resolved.spec
     settings: list[object] = [resolved.environ, [getattr(spec, name) for name in _FIXED_AT_ITS_START]]
-    if uses_gateway or spec.uses_proxy:
-        settings += [uses_gateway, spec.uses_proxy, HostList(spec.allow_hosts).loopback_ports]
-    return str(zlib.crc32(msgspec.json.encode(settings))) + (login.id if login else "")
+    if spec.uses_proxy:
+        settings.append(HostList(spec.allow_hosts).loopback_ports)
+    return f"{zlib.crc32(msgspec.json.encode(settings))}{login.id if login else ''}{BEHIND_THE_GATEWAY * uses_gateway}"
 
 
 def _located_class(resolved: ResolvedSpec) -> ClassName:

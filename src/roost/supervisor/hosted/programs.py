@@ -25,7 +25,13 @@ from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosted.program import HostedProgram
-from roost.supervisor.hosted.program_start import MissingKeyError, build_open_frame, fingerprint, withheld_keys
+from roost.supervisor.hosted.program_start import (
+    BEHIND_THE_GATEWAY,
+    MissingKeyError,
+    build_open_frame,
+    fingerprint,
+    withheld_keys,
+)
 from roost.supervisor.hosted.store_calls import StoreCalls
 from roost.supervisor.log import endings
 from roost.supervisor.log.feed import STALLED, Feed
@@ -214,18 +220,25 @@ class Programs:
         """Returns the agent's program without waiting, even if its worker is ending."""
         return self._programs.get(agent_id)
 
-    async def stop_if_outdated(self, agent: AgentRow) -> None:
-        """Ends a program that is between turns, if it would now be started differently."""
+    async def stop_if_outdated(self, agent: AgentRow) -> bool:
+        """Ends a program that is between turns, if it would now be started differently. Returns whether it did."""
         async with self._locks.setdefault(agent.id, asyncio.Lock()):
             program = await self.find(agent.id)
             if (
-                program
-                and program.status
-                and await self._is_outdated(agent, program.status)
-                and not program.handle.jobs
+                not (program and program.status and await self._is_outdated(agent, program.status))
+                or program.handle.jobs
             ):
-                await self._workers.stop(agent.id, _CHANGED)
-                await self.find(agent.id)
+                return False
+            await self._workers.stop(agent.id, _CHANGED)
+            await self.find(agent.id)
+            return True
+
+    async def lacks_its_gateway(self, agent: AgentRow) -> bool:
+        """Whether the program runs with keys that it would no longer be given."""
+        program = self._programs.get(agent.id)
+        status = program.status if program else None
+        has_keys = status and status.running and not status.fingerprint.endswith(BEHIND_THE_GATEWAY)
+        return bool(has_keys and await self._gateway_for(agent))
 
     async def _is_outdated(self, agent: AgentRow, status: ProgramStatus) -> bool:
         login, gateway = await self._provisioner.login(agent.id, agent.resolved), await self._gateway_for(agent)

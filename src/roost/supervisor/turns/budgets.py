@@ -23,6 +23,7 @@ from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.specs.rules import unpriced
+from roost.supervisor.turns.model_calls import ModelCalls
 
 _CONFIG_STALE_S = 1.0
 _MIN_OUTPUT_TOKENS = 1024  # a call that can afford less is not worth making
@@ -54,7 +55,8 @@ class _Reservation:
 class Budgets:
     """Enforces the spending caps, before model calls and while hosted programs run."""
 
-    def __init__(self, store: Store, source: ConfigSource, prices: Prices) -> None:
+    def __init__(self, store: Store, source: ConfigSource, prices: Prices, calls: ModelCalls) -> None:
+        self._calls = calls
         self._store = store
         self._source = source
         self._prices = prices
@@ -132,6 +134,7 @@ class Budgets:
     ) -> _Reservation | None:
         while True:
             async with self._reserving:
+                await self._calls.caught_up()
                 # Copied before the read, so that a call which commits meanwhile counts twice rather than not at all.
                 in_flight = list(self._reservations)
                 if not (caps := await self._caps(agent_id)) or (price and price.is_free):

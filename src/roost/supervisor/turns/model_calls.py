@@ -26,6 +26,7 @@ class ModelCalls:
         self._store = store
         self._servers: set[str] = set()
         self._writes = Background()
+        self._overdue: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
         """Bills the calls that the last supervisor left open. They count towards caps, so this precedes any turn."""
@@ -44,9 +45,18 @@ class ModelCalls:
     async def settle(self, payer: Payer, spent: e.UsageReported) -> None:
         """Closes a call and bills `spent`. The write goes on even if the caller is cancelled."""
         is_cancelled = (caller := asyncio.current_task()) and caller.cancelling()
-        await asyncio.wait(
-            [self._writes.start(self._settle(payer, spent))], timeout=_COMMIT_TIMEOUT_S if is_cancelled else None
-        )
+        write = self._writes.start(self._settle(payer, spent))
+        try:
+            await asyncio.wait([write], timeout=_COMMIT_TIMEOUT_S if is_cancelled else None)
+        finally:
+            if not write.done():
+                self._overdue.add(write)
+                write.add_done_callback(self._overdue.discard)
+
+    async def caught_up(self) -> None:
+        """Waits for the costs whose callers have left, and so hold no reservation any more."""
+        while self._overdue:
+            await asyncio.wait(self._overdue)
 
     def has_answered(self, server: str) -> bool:
         return server in self._servers

@@ -1,7 +1,6 @@
 """Points a CLI at the gateway where its variables alone would not. These functions block."""
 
 import json
-import tomllib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +9,11 @@ from msgspec.structs import replace
 from roost.core.errors import RoostError
 from roost.link.hosting import Open
 from roost.link.tunnel_frames import KeyRoute
-from roost.worker.hosting.cli_settings import read_settings, value_at
+from roost.worker.hosting.cli_settings import claude_settings, codex_setting, value_at
 from roost.worker.hosting.logins import is_notional
 from roost.worker.hosting.saved_login import skip_first_run
 
-_CODEX_CHOICES = ("--oss", "-p", "--profile", "model_provider")  # with these, the command line picks a provider
+_OWN_PROVIDERS = {"claude": "anthropic", "codex": "openai", "gemini": "gemini"}  # whose subscription each has
 # Each provider's name in OpenCode and pi, and the version that those expect in its base URL.
 _OPENCODE = {"anthropic": ("anthropic", "/v1"), "gemini": ("google", "/v1beta")}
 _PI = {"gemini": ("google", "/v1beta")}
@@ -25,41 +24,47 @@ def set_up_for_gateway(frame: Open) -> Open:
     if not frame.routes:
         return frame
     if is_notional(frame):
-        return _without_routes(frame)
+        return _without_route(frame, _OWN_PROVIDERS.get(frame.profile or ""))
     skip_first_run(frame)
     set_up = _SET_UPS.get(frame.profile or "")
     return set_up(frame) if set_up else frame
 
 
-def _without_routes(frame: Open) -> Open:
-    """A login of its own goes to its own server. The keys that it would not have used stay outside."""
-    env: dict[str, str | None] = dict(frame.env)
-    for route in frame.routes.values():
-        env |= dict.fromkeys(route.key_variables) | route.url_variables
-    return replace(frame, env={name: value for name, value in env.items() if value is not None}, routes={})
+def _without_route(frame: Open, provider: str | None) -> Open:
+    """A credential of its own goes to its own server. The key that it would not have used stays outside."""
+    if not (route := frame.routes.get(provider or "")):
+        return frame
+    env = {**frame.env, **dict.fromkeys(route.key_variables), **route.url_variables}
+    routes = {name: other for name, other in frame.routes.items() if name != provider}
+    return replace(frame, env={name: value for name, value in env.items() if value is not None}, routes=routes)
 
 
 def _claude(frame: Open) -> Open:
-    """It asks a person about each new API key, but takes a bearer token unasked."""
-    env = dict(frame.env)
-    if "anthropic" in frame.routes and (token := env.pop("ANTHROPIC_API_KEY", None)):
+    """It asks a person about each new API key, but takes a bearer token unasked. Its settings outrank variables."""
+    if "anthropic" not in frame.routes:
+        return frame
+    settings, env = claude_settings(frame.env, frame.dir), dict(frame.env)
+    if any(value_at(each, "env", name) for each in settings for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")):
+        return _without_route(frame, "anthropic")
+    if any(value_at(each, "env", "ANTHROPIC_BASE_URL") for each in settings):
+        problem = "ANTHROPIC_BASE_URL in Claude Code's settings.json would lead it past Roost's gateway"
+        raise RoostError("invalid_input", f"{problem}; export it with the key instead, and create the agent again")
+    if token := env.pop("ANTHROPIC_API_KEY", None):
         env["ANTHROPIC_AUTH_TOKEN"] = token
     return replace(frame, env=env)
 
 
 def _codex(frame: Open) -> Open:
     """It reads no base URL from a variable. Its own provider would also want a login, and try WebSockets."""
-    if any(word.partition("=")[0] in _CODEX_CHOICES for word in frame.argv[1:]):
+    if "--oss" in frame.argv:
         return frame
-    folder = frame.env.get("CODEX_HOME") or f"{frame.env.get('HOME')}/.codex"
-    config = read_settings(f"{folder}/config.toml", tomllib.loads)
-    name = value_at(config, "model_provider") or "openai"
-    table = value_at(config, "model_providers", str(name))
-    variable, url = value_at(table, "env_key"), value_at(table, "base_url")
+    setting = codex_setting(frame.env, frame.argv)
+    name = str(setting("model_provider") or "openai")
+    variable, url = (setting("model_providers", name, key) for key in ("env_key", "base_url"))
     route = next((route for route in frame.routes.values() if variable in route.key_variables), None)
     settings: dict[str, Any]
     if name == "openai" and (route := frame.routes.get("openai")):
-        url = value_at(config, "openai_base_url")
+        url = setting("openai_base_url")
         own = {"name": "Roost", "base_url": route.url, "env_key": route.key_variables[-1], "wire_api": "responses"}
         settings = {"model_provider": "roost"} | {f"model_providers.roost.{key}": own[key] for key in own}
     elif route:

@@ -156,7 +156,9 @@ class Host:
             try:
                 async with self._stopwatch.limit(limit):
                     self._on_call()
-                    self._outbox.note(self._checked(self._calls.explained(await self._session.run_turn(delivery))))
+                    ended = await self._session.run_turn(delivery)
+                    # Only a Python agent's own code knows whether it is safe to run again.
+                    self._outbox.note(self._checked(ended if self._started_by.python else self._calls.explained(ended)))
             except TimeoutError:
                 self._outbox.note(MessageEnded("limit", error="reached max_time; raise it, or send 'go on'"))
             except Exception as error:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from roost.core import kinds
 from roost.link.hosting import Open
-from roost.worker.hosting.cli_settings import read_settings, value_at
+from roost.worker.hosting.cli_settings import claude_settings, read_settings, value_at
 
 _CLAUDE_CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
 # Arguments that may make a CLI pay in another way than its files say.
@@ -54,11 +54,8 @@ def is_notional(open_frame: Open) -> bool:
 def _claude(start: _Start) -> bool:
     folder = start.folder("CLAUDE_CONFIG_DIR", ".claude")
     state = read_settings(f"{start.folder('CLAUDE_CONFIG_DIR')}/.claude.json")
-    files = [f"{folder}/settings.json"]
-    if start.directory:
-        files += [f"{start.directory}/.claude/{name}.json" for name in ("settings", "settings.local")]
     env: dict[str, Any] = dict(start.env)
-    for settings in map(read_settings, files):
+    for settings in claude_settings(start.env, start.directory):
         if value_at(settings, "apiKeyHelper"):
             return False
         env |= variables if isinstance(variables := value_at(settings, "env"), dict) else {}

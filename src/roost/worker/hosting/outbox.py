@@ -8,7 +8,7 @@ from collections.abc import Callable
 import msgspec
 
 from roost.core import events as e
-from roost.core import limits
+from roost.core import kinds, limits
 from roost.core.errors import RoostError
 from roost.core.models import Usage
 from roost.core.names import new_id
@@ -49,7 +49,8 @@ class Outbox:
         if self.notional and isinstance(event, e.HostedSpending):
             event = msgspec.structs.replace(event, notional=True)
         if len(self._notes) < limits.HELD_NOTES or not isinstance(event, e.ToolStarted | e.ToolFinished):
-            self._keep(event.type, self._calls.without_counted_usage(event), unattributed)
+            is_python = kinds.traits_of(self.kind).has_main
+            self._keep(event.type, self._calls.without_counted_usage(event, pays_for_more=is_python), unattributed)
         elif not self._dropping:
             self._dropping = True
             self.warn(f"some of its tool calls are not in the log: {limits.HELD_NOTES:,} events awaited the supervisor")

@@ -35,12 +35,17 @@ class GatewayCalls:
         (self._held.add if is_held else self._held.discard)(connection)
         self.on_change()
 
-    def without_counted_usage(self, event: _Event) -> _Event:
-        """Zeroes the usage in a program's own report, unless it names a model that the gateway has not carried."""
+    def without_counted_usage(self, event: _Event, *, pays_for_more: bool) -> _Event:
+        """Zeroes the usage in a program's own report, unless it names a model that the gateway has not carried.
+
+        With `pays_for_more` than models, a report of dollars alone stands too.
+        """
         if not (self.models and isinstance(event, e.UsageReported | e.ModelReplied)):
             return event
         named = event.model if isinstance(event, e.UsageReported) else None
         if named and not named.endswith(tuple(self.models)):  # it may begin with a provider
+            return event
+        if pays_for_more and not named and event.usage in (None, Usage(0, 0)):
             return event
         return replace(event, usage=Usage(0, 0), cost_usd=0.0)
 

@@ -22,6 +22,7 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
+from roost.supervisor.hosted.program import HostedProgram
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import endings, posting, waits
 from roost.supervisor.specs.key_routes import KeyRoutes
@@ -29,7 +30,10 @@ from roost.supervisor.turns.model_calls import ModelCalls
 from roost.supervisor.workers.pool import Workers
 from roost.system.background import Background
 
-_REFUSALS_TO_STOP = 5  # calls at a cap after its message has ended; a CLI may have had several under way
+Model = tuple[str, str]  # with its provider first
+
+_REFUSALS_TO_STOP = 5  # calls that begin after the program has been told of a cap
+_RETRY_S = 2.0  # a program that gave up on a held call by a timeout makes it again within this time
 
 
 class CallServices(NamedTuple):
@@ -53,16 +57,18 @@ class Caller:
         self.agent_id = agent_id
         self.handle = handle
         self.estimator = InputEstimator()
-        self.adjustments: dict[tuple[str, str], Adjustments] = {}  # by provider and model
+        self.adjustments: dict[Model, Adjustments] = {}
         self.bytes_under_way = 0
         self.refusals = 0  # at a cap, since the last call that was let through
+        self._stopped_at = 0.0  # when it was told of that cap, by the monotonic clock
+        self._blocked_by: Model | None = None  # the last call to block a message, unless that was before a restart
         self._services = services
         self._store = services.store
         self._key_arrived = asyncio.Event()
         self._background = Background()
 
     async def close(self) -> None:
-        await self._background.finish()
+        await self._background.cancel()
 
     async def look(self) -> tuple[AgentRow | None, MessageRow | None]:
         """Returns the agent, and the message that it is working on, if any."""
@@ -78,17 +84,22 @@ class Caller:
         program = self._services.programs.at_hand(self.agent_id)
         return program.turn.waiting(what) if program and program.turn else contextlib.nullcontext()
 
-    async def block(self, message: MessageRow | None, outage: Outage, error: str) -> bool:
+    def must_wait(self, message: MessageRow, model: Model) -> bool:
+        """Whether a blocked message waits for this model. The program may well turn to another."""
+        return not message.claimed and self._blocked_by in (None, model)
+
+    async def block(self, message: MessageRow, model: Model, outage: Outage, error: str) -> bool:
         """Blocks a running message on the outage. Returns False if there is none that could wait for it."""
 
         def block(db: Transaction) -> bool:
-            if not (message and (current := db.message(message.id)) and current.awaits_reply):
+            if not ((current := db.message(message.id)) and current.awaits_reply):
                 return False
             if current.claimed:
                 db.emit(current, waits.blocked_by(current, outage, error))
             return current.claimed or current.cause is not None
 
-        return message is not None and await self._store.write(block)
+        self._blocked_by = model
+        return await self._store.write(block)
 
     async def until_it_runs(self, message: MessageRow) -> bool:
         """Waits until a blocked message may try again. Returns False if its turn ends instead."""
@@ -105,8 +116,22 @@ class Caller:
                     return True
                 await changed.wait()
             return False
+        except asyncio.CancelledError:
+            self._background.start(self._release_if_abandoned(program, message))
+            raise
         finally:
             program.held_calls -= 1
+
+    async def _release_if_abandoned(self, program: HostedProgram, message: MessageRow) -> None:
+        """Ends the message's wait if the program has hung up and gone on, since nothing is held any more."""
+
+        def release(db: Transaction) -> None:
+            if (current := db.message(message.id)) and current.awaits_reply and current.cause and not current.claimed:
+                db.emit(current, e.MessageReleased())
+
+        await asyncio.sleep(_RETRY_S)
+        if not program.held_calls:
+            await self._store.write(release)
 
     async def wait_alone(self, agent: AgentRow, outage: Outage, error: str, tries: int) -> None:
         """Waits before the next try of a call that belongs to no running message."""
@@ -127,7 +152,7 @@ class Caller:
         if (program := self._services.programs.at_hand(self.agent_id)) and program.held_calls:
             self._background.start(self._store.write(retry))
 
-    async def stop_at_cap(self, message: MessageRow | None, over: OverBudget) -> None:
+    async def stop_at_cap(self, message: MessageRow | None, over: OverBudget, began: float) -> None:
         """Ends the message, which interrupts the program. One that goes on calling loses its worker."""
 
         def end(db: Transaction) -> bool:
@@ -139,7 +164,9 @@ class Caller:
                 db.emit(agent, e.AgentWarned((f"one of its model calls was refused: {over}",)))
             return False
 
-        has_ended_it = bool(message or not self.refusals) and await self._store.write(end)
-        self.refusals = 1 if has_ended_it else self.refusals + 1
+        if (bool(message or not self.refusals) and await self._store.write(end)) or not self.refusals:
+            self.refusals, self._stopped_at = 1, time.monotonic()
+        elif began > self._stopped_at:
+            self.refusals += 1
         if self.refusals == 1 + _REFUSALS_TO_STOP and not self.handle.ending:
             self._background.start(self._services.workers.stop(self.agent_id, f"it went on calling after it {over}"))

@@ -12,11 +12,11 @@ from roost.core import limits
 from roost.core.driver import Allowance, OverBudget, Payer
 from roost.core.errors import BlockedError
 from roost.core.failures import Cause, Outage, cause_of
-from roost.core.models import Endpoint, Usage
+from roost.core.models import Endpoint, Price, Usage
 from roost.core.names import MAIN_CHAT
 from roost.core.text import one_line
 from roost.link.tunnel_frames import CallStatus
-from roost.providers.adjustments import Adjustments
+from roost.providers.adjustments import MIN_CEILING, Adjustments, names_the_limit
 from roost.providers.billing import Bill
 from roost.providers.failure import ModelError
 from roost.providers.passthrough.estimate import Parts
@@ -30,6 +30,7 @@ from roost.supervisor.features.tunnels.relay import Incoming, Relay
 from roost.supervisor.specs.key_routes import Upstream
 
 _OUTPUT_TOKENS = 32_000  # the limit under a cap, for a request that sets none
+_FETCHED_TOKENS, _SEARCHES = 64_000, 8  # reserved for a request to which the provider may add input
 _PARSED_AT_ONCE = limits.MIB  # a larger body is parsed on a thread
 
 
@@ -52,6 +53,7 @@ class ModelCall:
         self._model = ""
         self._trouble: Cause | None = None
         self._retries = self._waits = 0
+        self._room_for_output = _OUTPUT_TOKENS  # beside this request's input, in the model's context
         self._began = time.monotonic()
 
     async def answer(self) -> web.StreamResponse:
@@ -78,9 +80,9 @@ class ModelCall:
         if request.uncountable:
             raise Refused(400, f"{request.uncountable}: the cost of such a call could not be counted; leave it out")
         self._tell_of(request.model)
+        agent, message = await self._look()
         while True:
-            agent, message = await self._look()
-            if message and message.cause and not message.claimed:
+            if message and message.cause and self._caller.must_wait(message, (self._incoming.provider, request.model)):
                 await self._until_it_runs(message, ModelError(message.cause, message.blocked_on or ""))
             endpoint = None
             try:
@@ -89,12 +91,16 @@ class ModelCall:
                 if await self._attempt(agent, message, upstream._replace(endpoint=endpoint), request, parts):
                     return await self._relay.finish()
             except OverBudget as over:
-                await self._caller.stop_at_cap(message, over)
+                await self._caller.stop_at_cap(message, over, self._began)
                 raise Refused(400, str(over)) from None
             except BlockedError as blocked:
                 await self._wait_after(ModelError("login", blocked.message), agent, message, None)
             except ModelError as failure:
                 await self._wait_after(failure, agent, message, endpoint)
+            agent, current = await self._look()
+            if message and not (current and current.id == message.id):
+                raise Refused(400, "the message that this call was made for has ended")
+            message = current
 
     async def _attempt(
         self, agent: AgentRow, message: MessageRow | None, upstream: Upstream, request: ProgramRequest, parts: Parts
@@ -105,15 +111,13 @@ class ModelCall:
             with self._waiting(f"a rate limit at {endpoint.base_url}"):
                 await asyncio.sleep(delay)
         adjustments = caller.adjustments.get((endpoint.provider, endpoint.model), Adjustments())
-        wanted = request.max_output or adjustments.ceiling or _OUTPUT_TOKENS
+        wanted = request.max_output or min(adjustments.ceiling or _OUTPUT_TOKENS, self._room_for_output)
         input_tokens = caller.estimator.estimate(request, parts)
         price = await services.prices.of_call(agent.resolved.spec.program or "", endpoint)
-        resolved, payer = (
-            replace(agent.resolved, endpoint=endpoint),
-            Payer(agent.id, MAIN_CHAT, message.id if message else None),
-        )
+        resolved = replace(agent.resolved, endpoint=endpoint)
+        payer = Payer(agent.id, MAIN_CHAT, message.id if message else None)
         async with services.limiter.reserve(
-            agent.id, resolved, price, input_tokens, wanted * request.replies, self._waiting
+            agent.id, resolved, *_with_margin(request, price, input_tokens), wanted * request.replies, self._waiting
         ) as allowance:
             limit = _limit_under(allowance, request) if allowance else wanted
             body = request.limited(limit, endpoint, adjustments) if allowance else request.body
@@ -129,16 +133,19 @@ class ModelCall:
                     if allowance and (adjusted := _adjusted(adjustments, failure, request, limit)):
                         caller.adjustments[endpoint.provider, endpoint.model] = adjusted
                         return False
+                    if allowance and _is_too_high(limit, failure, request):
+                        self._room_for_output = limit // 4
+                        return False
                     raise
                 finally:
                     if not (request.streams or bill.is_whole):  # the server may write it all, with nobody to read it
                         meter.written = most.output_tokens
-        self._trouble = meter.trouble or (None if bill.is_whole else "broken_reply")
+        self._trouble = cause_of(meter.failure.kind) if meter.failure else None if bill.is_whole else "broken_reply"
         self._tell_of(request.model)
         if usage := meter.usage():
             caller.estimator.learn(parts, usage)
             if allowance and allowance.short and usage.output_tokens >= limit * request.replies:
-                await caller.stop_at_cap(message, allowance.short)
+                await caller.stop_at_cap(message, allowance.short, self._began)
         return True
 
     async def _wait_after(
@@ -160,7 +167,7 @@ class ModelCall:
         self._waits += 1
         outage = Outage(cause, failure.retry_after and time.time() + failure.retry_after)
         error = one_line(f"{endpoint.base_url}: {failure.message}" if endpoint else failure.message, 500)
-        if message and await self._caller.block(message, outage, error):
+        if message and await self._caller.block(message, (self._incoming.provider, self._model), outage, error):
             await self._until_it_runs(message, failure)
             return
         is_for_its_user = endpoint and cause in ("login", "credit", "unreachable")  # who may be at its terminal
@@ -208,6 +215,19 @@ class ModelCall:
 def _parsed(target: Target, body: bytes) -> tuple[ProgramRequest, Parts]:
     request = ProgramRequest(target, body)
     return request, Parts.of(request)
+
+
+def _with_margin(request: ProgramRequest, price: Price | None, input_tokens: int) -> tuple[Price | None, int]:
+    """Returns the price and the input to reserve."""
+    if not (request.fetches_input and price) or price.is_free:
+        return price, input_tokens
+    return replace(price, per_call=price.per_call + _SEARCHES * price.per_search), input_tokens + _FETCHED_TOKENS
+
+
+def _is_too_high(limit: int, failure: ModelError, request: ProgramRequest) -> bool:
+    """Whether it may be Roost's own limit that does not fit in the model's context."""
+    is_blamed = failure.kind == "overflow" and names_the_limit(failure.refusal)
+    return is_blamed and not request.max_output and limit // 4 >= MIN_CEILING
 
 
 def _limit_under(allowance: Allowance, request: ProgramRequest) -> int:

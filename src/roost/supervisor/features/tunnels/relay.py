@@ -9,6 +9,8 @@ import aiohttp
 from aiohttp import web
 
 from roost.core import limits
+from roost.core.environ import KEY_MASK
+from roost.core.headers import SHORTEST_KEY
 from roost.core.text import one_line
 from roost.credentials.keys import Key
 from roost.providers.failure import ModelError, from_response
@@ -47,6 +49,7 @@ class Relay:
         self._transport = transport
         self._mask = mask
         self._on_model = on_model
+        self._is_named = False
         self._end: bytes | None = None  # of a stream; None if it broke off
 
     async def send(self, upstream: Upstream, body: bytes, attempt: Attempt[Meter], *, streams: bool) -> bool:
@@ -92,34 +95,37 @@ class Relay:
                     self.response = web.Response(status=reply.status, body=masked, headers=passed)
                     raise from_response(reply.status, reply.headers, error)
                 if reply.content_type == "text/event-stream" or (streams and reply.content_type != "application/json"):
-                    await self._stream(reply, passed, meter, silence)
+                    await self._stream(reply, passed, meter, silence, key)
                 else:
                     meter.feed_whole(whole := await _read_whole(reply))
                     self._name_the_model(whole)
-                    self.response, self._end = web.Response(body=whole, headers=passed), b""
+                    self.response, self._end = web.Response(body=_without(key, whole), headers=passed), b""
         except TimeoutError:
             raise ModelError("broken_reply", f"the reply made no progress for {limits.MODEL_SILENCE_S} s") from None
-        if meter.trouble and not (meter.written or meter.usage()):
+        if meter.failure and not (meter.written or meter.usage()):
             attempt.sent_at = None  # some servers send a refusal as the first event of a stream
 
     async def _stream(
-        self, reply: aiohttp.ClientResponse, passed: headers.Pairs, meter: Meter, silence: asyncio.Timeout
+        self, reply: aiohttp.ClientResponse, passed: headers.Pairs, meter: Meter, silence: asyncio.Timeout, key: Key
     ) -> None:
         size, now = 0, asyncio.get_running_loop().time
         while True:
             chunk = await reply.content.readany()
             if (size := size + len(chunk)) > limits.MODEL_REPLY_BYTES:
                 raise ModelError("fatal", _TOO_LONG)
+            written = meter.written
             meter.feed(chunk)
+            self._name_the_model(chunk)
+            chunk = _without(key, chunk)
             if self.response is None:
-                self._name_the_model(chunk)
                 self.response = web.StreamResponse(headers=passed)
                 self.response.force_close()
                 await self.response.prepare(self._incoming.http)
             if meter.is_over or not chunk:
                 break
             await self.response.write(chunk)
-            silence.reschedule(now() + limits.MODEL_SILENCE_S)
+            if meter.written > written:  # a keep-alive is no progress
+                silence.reschedule(now() + limits.MODEL_SILENCE_S)
         self._end = chunk
         if not reply.content.at_eof():
             with contextlib.suppress(TimeoutError, aiohttp.ClientError):
@@ -127,8 +133,14 @@ class Relay:
                     self._end += await reply.content.readany()
 
     def _name_the_model(self, start: bytes) -> None:
-        if model := model_in(start):
+        if not self._is_named and (model := model_in(start)):
+            self._is_named = True
             self._on_model(model)
+
+
+def _without(key: Key, data: bytes) -> bytes:
+    """A server may quote the key in an error, even with the status 200."""
+    return data.replace(key.secret.encode(), KEY_MASK.encode()) if len(key.secret) >= SHORTEST_KEY else data
 
 
 async def _read_whole(reply: aiohttp.ClientResponse) -> bytes:
