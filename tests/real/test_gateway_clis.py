@@ -127,3 +127,12 @@ def test_codex_finds_the_gateway_whichever_layer_of_its_settings_names_the_provi
     bill = Bill(roost, "codex")
     assert roost.run(text="hello", kind="terminal", program="codex -p fast", budget_usd=2).reply == "Done."
     assert_billed(roost, bill)
+
+
+@pytest.mark.parametrize("program", ["claude", "codex -m scripted"])
+def test_under_a_list_a_cli_asks_for_no_host_of_its_own(roost, clis, program):
+    cli = clis(program.split()[0])
+    roost.env = {name: value for name, value in roost.env.items() if "DISABLE" not in name}
+    cli.script({"do-it": [cli.shell("true"), "Finished."]})
+    receipt = roost.run(text="do-it", kind="terminal", program=program, runtime="sandbox", allow_hosts=["example.com"])
+    assert (receipt.status, [request.pattern for request in roost.fleet.requests()]) == ("ok", [])

@@ -108,6 +108,58 @@ def test_a_refused_host_becomes_one_request_that_outlasts_the_turn(roost, intern
     roost.fleet.deny(roost.fleet.requests()[0].id)
     assert "has declined" in shell(roost, elsewhere)[0] and not roost.fleet.requests()
 
+    shell(roost, fetch(f"http://{PUBLIC}:2/"))
+    assert roost.fleet.requests()[0].id in roost.events("message.warned")[-1].data["warnings"][0]
+    assert "names no host" in roost.cli("set", "a", "--allow-hosts", "", code=2).stderr
+    roost.cli("set", "a", "--allow-hosts", PUBLIC)
+    assert not roost.fleet.requests()
+
+
+def test_web_fetch_keeps_to_the_list_through_redirects(roost, internet):
+    listed, other = internet(PUBLIC), internet(OTHER_PUBLIC)
+    fetches = (call("web_fetch", url=url) for url in (listed.page, other.page, listed.redirect("/on", other.page)))
+    allowed, *refused = roost.results(*fetches, runtime="sandbox", allow_hosts=[listed.host])
+    assert "hello" in allowed and all("not in allow_hosts" in result for result in refused) and not other.requests
+
+
+def test_a_reply_ends_its_connection_and_a_cut_one_is_seen_to_be_cut(roost, internet):
+    def serve(listener):
+        for is_cut in (False, True):
+            with (connection := listener.accept()[0]), connection.makefile("rb") as stream:
+                list(iter(stream.readline, b"\r\n"))
+                head = b"" if is_cut else b"Connection: keep-alive\r\nContent-Length: 4\r\n"
+                connection.sendall(b"HTTP/1.1 200 OK\r\n%s\r\nhalf" % head)
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_cut, 0))
+
+    with socket.create_server((PUBLIC, 0)) as listener:
+        threading.Thread(target=serve, args=(listener,), daemon=True).start()
+        roost.fleet.create("a", runtime="sandbox", network=True)
+        url = f"http://{PUBLIC}:{listener.getsockname()[1]}/"
+        connection = f"import urllib.request as r; print(r.urlopen('{url}').headers.get_all('Connection'))"
+        whole, cut = shell(roost, shlex.join(["python3", "-c", connection]), fetch(url))
+    assert whole.startswith("['close']") and "reset" in cut
+
+
+def test_a_parent_gains_no_host_through_its_childs_profile(roost, internet):
+    site = internet(PUBLIC)
+    (roost.home / "profiles").mkdir()
+    (roost.home / "profiles/sh.toml").write_text(f'hosts = ["{site.host}"]')
+    (roost.work / "fetch").write_text(fetch(site.page) + " > fetched")
+    spec = {"runtime": "sandbox", "allow_hosts": ["example.com"]}
+    roost.run(call("spawn", kind="terminal", program="sh", task="sh fetch"), "Done.", **spec)
+    assert "not in allow_hosts" in (roost.work / "fetched").read_text()
+    (roost.work / "fetched").unlink()
+    assert (receipt := roost.run(name="b", text="sh fetch", kind="terminal", program="sh", **spec)).ended_at, receipt
+    assert (roost.work / "fetched").read_text() == "hello\n"
+
+
+def test_a_persons_choice_of_network_outranks_a_snapshots(roost, tmp_path):
+    roost.fleet.create("a", runtime="sandbox", allow_hosts=["example.com"])
+    roost.fleet.snapshot("a", tmp_path / "a.tgz")
+    assert roost.fleet.restore(tmp_path / "a.tgz", name="b").granted["allow_hosts"] == ["example.com"]
+    assert roost.fleet.restore(tmp_path / "a.tgz", name="c", network=False).granted["network"] == ["off"]
+    assert roost.fleet.restore(tmp_path / "a.tgz", name="d", host_network=True).granted["host_network"] == ["on"]
+
 
 def test_naming_or_approving_a_private_address_opens_it(roost, internet):
     public, private, local, closed = map(internet, (PUBLIC, PRIVATE, "127.0.0.1", "127.0.0.1"))

@@ -14,7 +14,7 @@ from roost.core import events as e
 from roost.core import runtimes
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import Spec, change, fields_where, is_inline, unenforced_limits, with_paths
+from roost.core.spec import Spec, change, fields_where, is_inline, unenforced_limits, with_implied, with_paths
 from roost.core.timing import described
 from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.mcp_servers import peek_at_servers
@@ -44,7 +44,7 @@ def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -
         notes.append(f"mounts that are not on this machine are left out: {', '.join(absent)}")
     named = {name: fields.pop(name) for name in fields_where(in_snapshot="files") if fields.get(name)}
     params = {"params": spec.params | given["params"]} if isinstance(given.get("params"), dict) else {}
-    return {**fields, "worktree": "dir" in given, **given, **params}, named
+    return {**fields, "worktree": "dir" in given, **with_implied(given), **params}, named
 
 
 def _omitted_fields(manifest: Manifest, spec: Spec, given: Mapping[str, Any]) -> list[str]:

@@ -86,7 +86,7 @@ def for_child(bundle: Bundle, parent: ResolvedSpec, fields: Mapping[str, Any], d
     if asked.mcp_config and "${" in str(overrides):
         raise RoostError("invalid_input", "params: in an MCP config, ${ could name a secret; leave it out")
     approval = min(asked.approval, parent.spec.approval, key=("readonly", "ask", "auto").index)
-    network = {"network": False, "allow_hosts": None, "host_network": None} if asked.network is False else {}
+    network = {"network": False} if asked.network is False else {}
     capped = {**fields, **network, "approval": approval, "env": parent.spec.env | asked.env}
     unset = [name for name in _PARENT_ONLY if fields.get(name) is None]
     return _keep_unset(apply(bundle, None, capped, defaults), unset)

@@ -86,7 +86,9 @@ class ToolCallRunner:
         if effect_of(call.name) == "fetch":
             tool = msgspec.convert(started.arguments, TOOLS[call.name])
             assert isinstance(tool, WebTool)
-            await self._accept(call, await self._services.web.run(tool, call.id, self._journal.files.outputs))
+            await self._accept(
+                call, await self._services.web.run(tool, self._turn.resolved.spec, call.id, self._journal.files.outputs)
+            )
             return
         harmless = effect_of(call.name) == "read"
         for _ in range(_READ_ATTEMPTS if harmless else 1):

@@ -85,6 +85,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     secrets: Words = ()  # those among them that hold a credential, though their names do not say so
     aliases: dict[str, str] = {}  # its own names for the variables that hold a provider's key or base URL
     hosts: Words = ()  # what it has to reach when `allow_hosts` narrows its network
+    quiet_args: Words = ()  # these two then turn off its update checks and the like, which would each be refused
+    quiet_env: dict[str, str] = {}
     hooks: str | None = None  # the dialect that installs its hooks
     log: str | None = None  # the dialect that reads its log
     empty_input: str | None = None  # matches the cursor's line when nothing has been typed

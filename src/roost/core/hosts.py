@@ -10,14 +10,13 @@ from typing import NamedTuple
 from roost.core.errors import RoostError
 
 ANY_PUBLIC = "*"
-CONNECT = "roost:connect"  # the `tool` of a request to open a host. Its `pattern` is the entry to add.
 
 _WITH_PORT = re.compile(r"(?P<host>\[[^]]*](/\d+)?|[^:]*):(?P<port>\d{1,5})", re.ASCII)
 _NAME = re.compile(r"([\w*-]{1,63}\.){0,30}[\w*-]{1,63}", re.ASCII)
 _PARTIAL_ADDRESS = re.compile(r"\d[\d.*]*", re.ASCII)
 # No stranger can own such a name, and so make it lead into the user's network.
 _LOCAL_NAME = re.compile(r"[^.*]+|.*\.(localhost|local|lan|internal|intranet|corp|home|home\.arpa|svc|test)")
-_LOOPBACK = ("localhost", "127.0.0.1")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class HostRule(NamedTuple):
@@ -33,7 +32,9 @@ class HostRule(NamedTuple):
         if found := _WITH_PORT.fullmatch(host):
             host, port = found["host"], int(found["port"])
         if port is None or 0 < port < 2**16:
-            if host in _LOOPBACK:
+            if host.strip("[]").lower() in _LOOPBACK:
+                if not port:  # the agent's own loopback has the other ports
+                    raise RoostError("invalid_input", f"allow_hosts: {host} needs a port, as in localhost:5432")
                 return cls("localhost", port)
             with contextlib.suppress(ValueError):
                 return cls(ip_network(host.replace("[", "").replace("]", ""), strict=False), port)

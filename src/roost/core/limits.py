@@ -34,7 +34,7 @@ MODEL_CONTENT_CHARS = 8 * MIB  # of its text and calls, which are copied several
 MODEL_SILENCE_S = 600
 LINK_FRAME_BYTES = MODEL_REPLY_BYTES + MIB  # room for any call that a reply can hold
 
-TUNNELS = 256  # connections of one worker to the gateway and the proxy, at once
+TUNNELS = 256  # connections of one worker at once: to the gateway, and again to the proxy
 GATEWAY_BYTES = 2 * HTTP_BODY_BYTES  # of the requests that one worker has under way
 PROXY_HEAD_BYTES = 64 * KIB
 HOST_REQUESTS = 20  # that one agent has open, for hosts that it was refused

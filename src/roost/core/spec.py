@@ -345,9 +345,11 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def has_network(self) -> bool:
-        if self.network is not None:
-            return self.network
-        return self.kind_traits.runs_in_worker or self.host_network or bool(self.allow_hosts)
+        return self.kind_traits.runs_in_worker if self.network is None else self.network
+
+    @property
+    def has_host_network(self) -> bool:
+        return self.has_network and self.host_network
 
     @property
     def uses_proxy(self) -> bool:
@@ -410,10 +412,17 @@ def is_inline(mcp_config: str) -> bool:
     return mcp_config.lstrip().startswith("{") or "\n" in mcp_config
 
 
+def with_implied(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """`fields`, with what follows from them: a way of reaching hosts turns the network on, and the other off."""
+    if fields.get("allow_hosts"):
+        return {"network": True, "host_network": False, **fields}
+    return {"network": True, "allow_hosts": (), **fields} if fields.get("host_network") else dict(fields)
+
+
 def change(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     """`spec` with `changes` checked and applied. None puts a field back to its default."""
     check_keys(changes, Spec.__struct_fields__)
-    merged = {**msgspec.structs.asdict(spec), **_outdated_by(changes, spec), **changes}
+    merged = {**msgspec.structs.asdict(spec), **with_implied(changes)}
     fields = {name: value for name, value in merged.items() if value is not None}
     for name in fields_where(value="duration"):
         if changes.get(name) is not None:
@@ -424,17 +433,6 @@ def change(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     changed = parse(fields, Spec)
     _check(changed)
     return changed
-
-
-def _network_choices(fields: Mapping[str, Any]) -> list[str]:
-    """Which of the three settings that rule each other out are among these fields."""
-    is_off = fields.get("network") is False
-    return [*["network"] * is_off, *(name for name in ("allow_hosts", "host_network") if fields.get(name))]
-
-
-def _outdated_by(changes: Mapping[str, Any], spec: Spec) -> dict[str, None]:
-    """A new choice of network replaces the old one, which may be the config's."""
-    return dict.fromkeys(_network_choices(msgspec.structs.asdict(spec))) if _network_choices(changes) else {}
 
 
 def _check(spec: Spec) -> None:
@@ -461,9 +459,8 @@ def _check(spec: Spec) -> None:
         if tool not in TOOLS:
             advice = suggest(tool, TOOLS, f"choose from {', '.join(TOOLS)}")
             raise RoostError("invalid_input", f"tools: there is no tool {tool[:40]!r}; {advice}")
-    if len(choices := _network_choices(msgspec.structs.asdict(spec))) > 1:
-        named = " and ".join(choices).replace("network", "network = false", choices[0] == "network")
-        raise RoostError("invalid_input", f"{named} rule each other out; give one")
+    if spec.allow_hosts and spec.host_network:
+        raise RoostError("invalid_input", "allow_hosts and host_network rule each other out; give one")
     HostList(spec.allow_hosts)
     for pattern in spec.allow:
         check_pattern(pattern)

@@ -16,6 +16,9 @@ class Upload(msgspec.Struct, frozen=True):
     data: bytes
 
 
+HOST_REQUEST = "roost:connect"  # the `tool` of a request to open a host. Its `pattern` is the entry to add.
+
+
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     """A message and what has become of it."""
 
@@ -161,6 +164,11 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     status: str
     answer: str | None
     created_at: float
+
+    @property
+    def is_for_a_host(self) -> bool:
+        """Whether it asks to open a host. Its agent does not wait for that."""
+        return self.tool == HOST_REQUEST
 
 
 class Event(msgspec.Struct, frozen=True, kw_only=True):

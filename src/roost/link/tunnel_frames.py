@@ -49,10 +49,11 @@ class Consumed(msgspec.Struct, frozen=True, tag="consumed"):
 
 
 class End(msgspec.Struct, frozen=True, tag="end"):
-    """Closes a tunnel. With `half`, the sender still reads."""
+    """Closes a tunnel. With `half`, the sender still reads. With `reset`, its bytes were cut short."""
 
     tunnel: int
     half: bool = False
+    reset: bool = False
 
 
 class CallStatus(msgspec.Struct, frozen=True, tag="call"):

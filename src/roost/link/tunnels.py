@@ -18,8 +18,8 @@ class Tunnels:
         self.link = link
         self.open: dict[int, Tunnel] = {}
 
-    def add(self, number: int, protocol: asyncio.Protocol) -> "Tunnel":
-        tunnel = self.open[number] = Tunnel(self, number, protocol)
+    def add(self, connect: Connect, protocol: asyncio.Protocol) -> "Tunnel":
+        tunnel = self.open[connect.tunnel] = Tunnel(self, connect, protocol)
         protocol.connection_made(tunnel)
         return tunnel
 
@@ -28,8 +28,8 @@ class Tunnels:
         if not isinstance(frame, Connect):
             if tunnel := self.open.get(frame.tunnel):
                 tunnel.receive(frame)
-        elif accept and frame.tunnel not in self.open and len(self.open) < limits.TUNNELS:
-            self.add(frame.tunnel, accept(frame))
+        elif accept and frame.tunnel not in self.open and self._has_room_for(frame):
+            self.add(frame, accept(frame))
         else:
             self.link.send(End(frame.tunnel))
 
@@ -37,15 +37,21 @@ class Tunnels:
         for tunnel in list(self.open.values()):
             tunnel.finish(ConnectionResetError("the link was lost"))
 
+    def _has_room_for(self, connect: Connect) -> bool:
+        """Model calls have a limit of their own, so that other connections cannot crowd them out."""
+        is_a_call = connect.service == "gateway"
+        return sum(tunnel.is_a_call == is_a_call for tunnel in self.open.values()) < limits.TUNNELS
+
 
 class Tunnel(asyncio.Transport):
     """One end of a tunnel."""
 
-    def __init__(self, tunnels: Tunnels, number: int, protocol: asyncio.Protocol) -> None:
-        super().__init__({"tunnel": number})
+    def __init__(self, tunnels: Tunnels, connect: Connect, protocol: asyncio.Protocol) -> None:
+        super().__init__()
+        self.is_a_call = connect.service == "gateway"
         self._tunnels = tunnels
         self._link = tunnels.link
-        self._number = number
+        self._number = connect.tunnel
         self._protocol = protocol
         self._unsent = bytearray()
         self._unsent_end: End | None = None
@@ -75,9 +81,10 @@ class Tunnel(asyncio.Transport):
             self._flush()
 
     def abort(self) -> None:
-        if self._is_open:
-            self._link.send(End(self._number))
-            self.finish(None)
+        """Closes it so that the other end sees an error, after what has been written."""
+        if not self._is_closing:
+            self._is_closing, self._unsent_end = True, End(self._number, reset=True)
+            self._flush()
 
     def is_closing(self) -> bool:
         return self._is_closing
@@ -94,15 +101,15 @@ class Tunnel(asyncio.Transport):
         if isinstance(frame, Consumed):
             self._room = max(0, min(self._room + frame.size, _WINDOW))
             # A worker is not trusted. It could claim to have consumed what it has not even taken from the link.
-            if self._link.backlog > limits.TUNNELS * _WINDOW + limits.LINK_FRAME_BYTES:
-                self.abort()
+            if self._link.backlog > 2 * limits.TUNNELS * _WINDOW + limits.LINK_FRAME_BYTES:
+                self._drop()
             self._flush()
             return
         self._unread.append(frame)
         self._received += len(frame.data) if isinstance(frame, Data) else 0
         if max(self._received, len(self._unread) - 2) > _WINDOW:
-            self.abort()
-        elif self._is_closing and frame == End(self._number):
+            self._drop()
+        elif self._is_closing and isinstance(frame, End) and not frame.half:
             self.finish(None)
         self._deliver()
 
@@ -112,6 +119,10 @@ class Tunnel(asyncio.Transport):
             self._is_open, self._is_closing = False, True
             del self._tunnels.open[self._number]
             asyncio.get_running_loop().call_soon(self._protocol.connection_lost, error)
+
+    def _drop(self) -> None:
+        self._link.send(End(self._number, reset=True))
+        self.finish(ConnectionAbortedError())
 
     def _flush(self) -> None:
         if not self._is_open:
@@ -137,7 +148,7 @@ class Tunnel(asyncio.Transport):
                 if not self._is_closing:
                     self._protocol.data_received(frame.data)
             elif not frame.half:
-                self.finish(None)
+                self.finish(ConnectionAbortedError() if frame.reset else None)
             elif not (self._is_closing or self._protocol.eof_received()):
                 self.close()
 

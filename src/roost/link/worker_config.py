@@ -92,6 +92,7 @@ class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):
     container: Container | None = None
     # UNSET is left out of the JSON. None would change the fingerprint of running workers, and have them replaced.
     pod: Pod | msgspec.UnsetType = msgspec.UNSET
+    proxy: bool | msgspec.UnsetType = msgspec.UNSET  # whether its jobs will ask for one
     files: tuple[int, ...] = ()  # the inodes of the sources: a mount goes on showing what has been replaced
 
     @property

@@ -16,7 +16,7 @@ from roost.core.spec import Spec, change
         ("bücher.example", "xn--bcher-kva.example", "bucher.example"),
         ("10.0.0.0/8:443", "10.1.2.3", "11.0.0.1"),
         ("[fd00::1]:443", "fd00::1", "fd00::2"),
-        ("127.0.0.1", "localhost", "127.0.0.2"),
+        ("127.0.0.1:443", "localhost", "127.0.0.2"),
     ],
 )
 def test_an_entry_lists_only_its_hosts(entry, listed, unlisted):
@@ -47,6 +47,13 @@ def test_what_is_no_host_is_refused(entry):
         change(Spec(), {"allow_hosts": [entry]})
 
 
+@pytest.mark.parametrize("entry", ["localhost", "127.0.0.1", "[::1]"])
+def test_the_hosts_loopback_opens_only_by_the_port(entry):
+    assert HostList([f"{entry}:5432"]).loopback_ports == [5432]
+    with pytest.raises(RoostError, match="needs a port"):
+        HostList([entry])
+
+
 def test_a_list_includes_another_only_if_it_has_its_private_hosts_too():
     assert HostList([]).includes(HostList(["example.com"])) and HostList(["db"]).includes(HostList(["db:1"]))
     assert not HostList([]).includes(HostList(["db"])) and not HostList(["example.com"]).includes(HostList([]))
@@ -55,8 +62,9 @@ def test_a_list_includes_another_only_if_it_has_its_private_hosts_too():
 def test_a_new_choice_of_network_replaces_the_old():
     narrowed = change(Spec(runtime="sandbox", network=False), {"allow_hosts": ["example.com"]})
     assert narrowed.uses_proxy and change(narrowed, {"network": True}).allow_hosts == ("example.com",)
-    assert not change(narrowed, {"network": False}).has_network
+    assert not (off := change(narrowed, {"network": False})).has_network and change(off, {"network": True}) == narrowed
     whole = change(narrowed, {"host_network": True})
-    assert whole.has_network and not (whole.uses_proxy or whole.allow_hosts)
-    with pytest.raises(RoostError, match="network = false and allow_hosts rule each other out"):
-        change(Spec(), {"network": False, "allow_hosts": ["example.com"]})
+    assert whole.has_host_network and not (whole.uses_proxy or whole.allow_hosts)
+    assert not change(whole, {"network": False}).has_host_network
+    with pytest.raises(RoostError, match="rule each other out"):
+        change(Spec(), {"host_network": True, "allow_hosts": ["example.com"]})

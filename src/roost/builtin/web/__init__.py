@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from roost.config.web import WebConfig
 from roost.core.jobs import Result
+from roost.core.spec import Spec
 from roost.core.tools import WebTool
 from roost.credentials.keys import Keyring
 
@@ -24,9 +25,11 @@ class Web:
         if self._runner:
             self._runner.close()
 
-    async def run(self, tool: WebTool, call_id: str, outputs: str) -> Result:
+    async def run(self, tool: WebTool, spec: Spec, call_id: str, outputs: str) -> Result:
         """Returns a failure as a result too. A long result is saved whole in the call's file, in `outputs`."""
         from roost.builtin.web.runner import WebToolRunner
+        from roost.core.hosts import HostList
 
         self._runner = self._runner or WebToolRunner(self._keyring)
-        return await self._runner.run(tool, self._config(), call_id, outputs)
+        hosts = HostList(spec.allow_hosts if spec.isolated else ())
+        return await self._runner.run(tool, self._config(), hosts, call_id, outputs)

@@ -15,6 +15,7 @@ from roost import __version__
 from roost.config.addresses import allows_host, canonical, may_connect
 from roost.config.web import WebConfig
 from roost.core import limits
+from roost.core.hosts import HostList
 from roost.providers.connector import Connector
 from roost.providers.transport import proxy_for
 
@@ -49,12 +50,14 @@ class Client:
     def close(self) -> None:
         self._lookups.shutdown(wait=False, cancel_futures=True)
 
-    async def fetch(self, wanted: str, config: WebConfig) -> WebResponse:
+    async def fetch(self, wanted: str, config: WebConfig, hosts: HostList) -> WebResponse:
         """Fetches a URL that a model chose. The address of every redirect is checked too."""
         url = _parse(wanted)
         async with _time_limit(config.timeout, url):
             for hop in range(limits.REDIRECTS + 1):
                 try:
+                    if not hosts.lists((url.raw_host or "").removesuffix("."), url.port or 0):
+                        raise WebError(f"Refused: {url.raw_host} is not in allow_hosts. The user can add it there.")
                     response = await _get(url, _ACCEPT, *await self._route(url, config.allow_private))
                 except WebError as error:
                     raise WebError(f"Redirected to {str(url)[:500]}. {error}" if hop else str(error)) from None

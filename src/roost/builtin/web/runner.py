@@ -9,6 +9,7 @@ from roost.builtin.web.pages import Pages, WebPage
 from roost.builtin.web.search import Throttle, search
 from roost.config.web import WebConfig
 from roost.core import limits
+from roost.core.hosts import HostList
 from roost.core.jobs import Result, output_file
 from roost.core.text import one_line
 from roost.core.tools import WebFetch, WebTool
@@ -29,11 +30,11 @@ class WebToolRunner:
     def close(self) -> None:
         self._client.close()
 
-    async def run(self, tool: WebTool, config: WebConfig, call_id: str, outputs: str) -> Result:
+    async def run(self, tool: WebTool, config: WebConfig, hosts: HostList, call_id: str, outputs: str) -> Result:
         async with self._slots:
             try:
                 if isinstance(tool, WebFetch):
-                    page = await self._pages.read(await self._client.fetch(tool.url, config), config.timeout)
+                    page = await self._pages.read(await self._client.fetch(tool.url, config, hosts), config.timeout)
                 else:
                     page = WebPage(True, await search(tool, config, self._keyring, self._client, self._throttle))
             except WebError as error:

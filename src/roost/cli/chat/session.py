@@ -211,7 +211,9 @@ class ChatSession:
         if self._asked and self._asked.agent != name and self._asked not in requests:
             self._withdraw(SETTLED_ELSEWHERE)  # the agent's own are withdrawn by their events
         for request in requests:
-            if not self._asked and (request.id in awaited or (self._hosted and request.agent == name)):
+            if not self._asked and (
+                request.id in awaited or (self._hosted and request.agent == name and not request.is_for_a_host)
+            ):
                 self._asked = request
                 self._page.ask(request)
                 await asyncio.sleep(TYPED_AHEAD_S)

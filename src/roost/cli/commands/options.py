@@ -116,6 +116,8 @@ def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
         spec |= {"kind": kind, "program": spec.pop(kind)}
     for field in spec.keys() & _LISTS:
         spec[field] = [name for listed in spec[field] for name in listed.replace(",", " ").split()]
+    if spec.get("allow_hosts") == []:  # as from a variable that is not set
+        raise RoostError("invalid_input", "--allow-hosts names no host; give '*' for all public ones, or --no-network")
     for field in spec.keys() & {"env", "params"}:
         if not all("=" in pair for pair in spec[field]):
             raise RoostError("invalid_input", f"--{field.removesuffix('s')} takes {_METAVARS[field]}")

@@ -63,7 +63,7 @@ class FleetState:
         self.agents |= {agent.id: agent for agent in update.agents}
         self._costs = update.costs or self._costs
         self.seq, self._requests = update.seq, {}
-        for request in update.requests:
+        for request in sorted(update.requests, key=lambda request: request.is_for_a_host):
             self._requests.setdefault(request.agent, []).append(request)
 
     def requests_of(self, agent: AgentInfo) -> list[Request]:

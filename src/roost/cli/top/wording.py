@@ -31,7 +31,12 @@ _REASONS = {"authentication": "needs key", "tool_error": "tool error", "unknown"
 _CAUSES = {"credit": "no credit", "login": "needs login", "unreachable": "unreachable"}
 
 
+def holding_up(requests: Sequence[Request]) -> list[Request]:
+    return [request for request in requests if not request.is_for_a_host]
+
+
 def badge(agent: AgentInfo, requests: Sequence[Request]) -> Badge:
+    requests = holding_up(requests)
     reason = requests[0].kind if requests else agent.reason
     if reason == "external_wait":
         return Badge("◌", "waiting", "blue")
@@ -59,7 +64,7 @@ def has_failed(agent: AgentInfo) -> bool:
 
 def doing(agent: AgentInfo, requests: Sequence[Request]) -> str:
     """Return the most useful one-line account of what an agent is doing or waiting for."""
-    if requests:
+    if holding_up(requests):
         return requests[0].text
     if agent.cause and agent.state == "blocked":
         return output.wait_in_brief(agent.cause, agent.next_try)
@@ -138,7 +143,7 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
         agent.state == "exited" and agent.outcome and f"outcome {agent.outcome}",
         agent.unread and "unread",
         agent.queued and f"{agent.queued} queued",
-        not requests and (now := doing(agent, ())) != agent.error and now,
+        not holding_up(requests) and (now := doing(agent, ())) != agent.error and now,
     )
     details = (
         "cost unknown" if agent.cost_usd is None else output.short_dollars(agent.cost_usd, agent.estimated_usd),
@@ -166,7 +171,7 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
 def approval_keys(request: Request) -> list[tuple[str, str]]:
     """Return the key hints for an approval. `Y` may grant more than the call that is shown, and its hint says so."""
     pairs = [("y", "approve"), ("d", "deny")]
-    if request.pattern:
+    if request.pattern and not request.is_for_a_host:
         tool, exact, _ = one_line(request.pattern, 100).partition("(")
         scope = "this command" if tool == "exec" else f"{tool} there"
         pairs.append(("Y", f"always allow {scope}" if exact else f"allow every call of {tool}"))

@@ -13,7 +13,7 @@ from roost.runtimes.kubernetes.kubeconfig import locate
 Verdict = tuple[Literal["ok", "warning", "problem"], str]
 
 _NOBODY = "a_doctor"  # in place of an agent's id
-_WITHOUT = {"events": "a pod that waits cannot say why", "networkpolicies": "only agents with a network can start"}
+_WITHOUT = {"events": "a pod that waits cannot say why", "networkpolicies": "only agents with host_network can start"}
 
 
 async def examine(config: Config, environ: Mapping[str, str]) -> AsyncIterator[tuple[str, Verdict]]:

@@ -26,7 +26,7 @@ from roost.store.transaction import Subject, Transaction
 from roost.store.work import WorkRows
 from roost.supervisor.fleet.status import AgentRecords, Statuses
 from roost.supervisor.hosted.programs import Programs
-from roost.supervisor.log import endings, lookup, posting, schedule_runs
+from roost.supervisor.log import endings, host_requests, lookup, posting, schedule_runs
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.specs.templates import first_use
@@ -107,6 +107,7 @@ class Agents:
             if moves:
                 self._check_can_move(db, agent)
             db.emit(agent, e.AgentChanged(resolved))
+            host_requests.expire_needless(db, agent.id)
             if resolved.spec.blueprint != agent.resolved.spec.blueprint and (warnings := first_use(db, resolved)):
                 db.emit(agent, e.AgentWarned(tuple(warnings)))
             if "program" in fields or resolved.spec.program != agent.resolved.spec.program:

@@ -7,7 +7,6 @@ import msgspec
 from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.hosts import CONNECT
 from roost.core.spec import change
 from roost.core.views import Request
 from roost.credentials.redactor import Redactor
@@ -52,7 +51,7 @@ class Requests:
             if request.status == "open":
                 posting.warn_of_masked_answer(db, request.message, closed.answer)
                 endings.close_request(db, request, closed)
-            if request.tool == CONNECT and not request.message:
+            if request.is_for_a_host and not request.message:
                 if request.status == "open" and decision == "approved":
                     host_requests.open_host(db, request)
             elif always:

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from roost.core import approval, limits
 from roost.core import events as e
-from roost.core.hosts import CONNECT
 from roost.core.spec import Spec
 from roost.core.text import one_line
 from roost.core.tools import Exec, ReadFile, Tool, WriteFile
+from roost.core.views import HOST_REQUEST
 from roost.link.hosting import Note
 from roost.providers.prices import Prices
 from roost.store.rows import AgentRow
@@ -90,7 +90,7 @@ def _apply(
     if message and not (message.agent_id == agent.id and message.awaits_reply):
         message = None  # cancelled meanwhile, most likely
     match event:
-        case e.RequestOpened() if not (db.request(event.request) or agent.stopped or event.tool == CONNECT):
+        case e.RequestOpened() if not (db.request(event.request) or agent.stopped or event.tool == HOST_REQUEST):
             endings.expire_requests(db, agent.id)  # a program asks one thing at a time
             tool = _tool_of(event)
             automatic = event.kind == "approval" and _is_auto_approved(tool, agent.resolved.spec, home, runtime)
@@ -101,7 +101,7 @@ def _apply(
         case e.RequestClosed():
             outcome: Literal["expired", "closed"] = "expired" if event.outcome == "expired" else "closed"
             for request in db.open_requests_of(agent.id):
-                if request.id == event.request and request.tool != CONNECT:
+                if request.id == event.request and not request.is_for_a_host:
                     endings.close_request(db, request, e.RequestClosed(request.id, outcome))
         case e.MessageEnded() if message:
             endings.end_turn(db, message.id, _sanitized(event))

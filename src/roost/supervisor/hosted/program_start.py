@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from roost.config.profiles import Profile, command_for
 from roost.core.classes import ClassName
@@ -64,6 +65,9 @@ async def build_open_frame(
     login = await provisioner.login(agent.id, resolved)
     env = secrets | await provisioner.environment(agent.id, resolved)
     env, routes = gateway.hide_keys(resolved, env) if gateway else (env, {})
+    if profile and spec.uses_proxy and spec.allow_hosts:
+        own = profiles[profile]
+        env, profiles = own.quiet_env | env, profiles | {profile: replace(own, args=(*own.args, *own.quiet_args))}
     withheld = withheld_keys(resolved, routes)
     return Open(
         id=new_id("o"),

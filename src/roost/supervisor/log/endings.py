@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from roost.core import events as e
 from roost.core import limits
-from roost.core.hosts import CONNECT
 from roost.core.models import Usage
 from roost.core.text import clipped, one_line
 from roost.core.views import Request
@@ -203,7 +202,7 @@ def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, reported_t
 def expire_requests(db: Transaction, agent_id: str, message_id: str | None = None, *, for_hosts: bool = False) -> None:
     """Expires the open requests of one message, or else the agent's. Those for hosts outlast its turns and programs."""
     for request in db.open_requests_of(agent_id):
-        if message_id in (None, request.message) and (for_hosts or request.tool != CONNECT):
+        if message_id in (None, request.message) and (for_hosts or not request.is_for_a_host):
             close_request(db, request, e.RequestClosed(request.id, "expired"))
 
 

@@ -13,7 +13,7 @@ from roost.core import models
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import Spec, change, fields_where
+from roost.core.spec import Spec, change, fields_where, with_implied
 from roost.credentials.aws import in_region
 from roost.credentials.keys import Keyring
 from roost.home.agent.skills import check_skills
@@ -125,7 +125,7 @@ class SpecResolver:
         self, agent_id: str, old: ResolvedSpec | None, fields: Fields, environ: Environ | None
     ) -> ResolvedSpec:
         """Applies the blueprint, if there is one, resolves the spec, and installs the blueprint's requirements."""
-        applied = await self._templates.apply(old, fields)
+        applied = await self._templates.apply(old, with_implied(fields))
         resolved = await self._derive(agent_id, old, applied.fields, environ)
         return await self._templates.pin_and_install(
             resolved, applied.pinned, fields, self._environments.or_default(environ)

@@ -196,7 +196,7 @@ def _has_more_access(child: ResolvedSpec, parent: ResolvedSpec) -> bool:
     if not set(theirs.secrets) <= set(ours.secrets):
         return True
     sees_no_more = theirs.isolated and child.root == parent.root and set(theirs.mounts) <= set(ours.mounts)
-    reaches_no_more = ours.host_network or not theirs.has_network
+    reaches_no_more = ours.has_host_network or not theirs.has_network
     if ours.uses_proxy and theirs.uses_proxy:
         reaches_no_more = HostList(ours.allow_hosts).includes(HostList(theirs.allow_hosts))
     return ours.isolated and not (sees_no_more and reaches_no_more)

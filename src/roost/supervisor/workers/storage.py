@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 
+import msgspec
+
 from roost.core.resolved_spec import ResolvedSpec
 from roost.home.isolation.exposure import record_exposure
 from roost.home.isolation.mounts import container_for, mounts_for, writable_places
@@ -105,7 +107,8 @@ class LocalStorage(AgentStorage):
             home=files.home,
             mounts=tuple(mounts),
             hidden=(self._home.path, os.path.realpath(resolved.environ.get("HOME") or "/nonexistent")),
-            network=spec.host_network,
+            network=spec.has_host_network,
+            proxy=spec.uses_proxy or msgspec.UNSET,
             path=resolved.host_path or "",
             program=program,
             container=container_for(resolved, self._source.config.docker) if spec.runtime_traits.own_system else None,

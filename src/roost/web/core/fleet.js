@@ -89,8 +89,11 @@ export const endedBadly = (agent) => !!agent.failure || ![null, "ok", "cancelled
 /** Reading a failure does not settle it, except a child's, which is for its parent to act on. @param {Agent} agent */
 export const hasFailedYou = (agent) => !!agent.failure && (!agent.parent || agent.unread);
 
+/** An agent does not wait for a host to be opened. @param {OpenRequest} request */
+export const holdsUp = (request) => request.tool !== "roost:connect";
+
 export function inbox() {
-  const asking = new Set(fleet.requests.map((request) => request.agent));
+  const asking = new Set(fleet.requests.filter(holdsUp).map((request) => request.agent));
   const stuck = allAgents().filter((agent) => needsYou(agent) && !asking.has(agent.name));
   const failed = allAgents().filter(hasFailedYou);
   const unread = allAgents().filter((agent) => agent.unread && !agent.failure);

@@ -2,7 +2,7 @@
 
 import { path, post } from "../core/api.js";
 import { h, keyed } from "../core/dom.js";
-import { agentNamed } from "../core/fleet.js";
+import { agentNamed, holdsUp } from "../core/fleet.js";
 import { age, counted, exact, inSlabs } from "../core/format.js";
 import { agentPlace, drafts } from "../core/places.js";
 import { AT_ONCE, hunks } from "./diff.js";
@@ -85,6 +85,7 @@ function card(request) {
       words,
       !isQuestion &&
         request.pattern &&
+        holdsUp(request) &&
         h("button", always, request.pattern.includes("(") ? "Always allow" : "Always allow this tool"),
       h(
         "button",

@@ -1,6 +1,9 @@
 """Joins one TCP connection of a program to a tunnel, and holds it while there is no supervisor."""
 
 import asyncio
+import contextlib
+import socket
+import struct
 from collections.abc import Callable
 from typing import cast
 
@@ -9,6 +12,7 @@ from roost.link.tunnel_frames import Connect
 from roost.link.tunnels import Tunnel, Tunnels
 
 _KEPT_BYTES = limits.HTTP_BODY_BYTES + limits.MIB
+_NO_LINGER = struct.pack("ii", 1, 0)
 
 
 class Connection(asyncio.Protocol):
@@ -42,7 +46,7 @@ class Connection(asyncio.Protocol):
         assert self._kept is not None
         tunnels.link.send(self.connect)
         self._socket.resume_reading()
-        self.tunnel = tunnels.add(self.connect.tunnel, _SupervisorSide(self))
+        self.tunnel = tunnels.add(self.connect, _SupervisorSide(self))
         self.tunnel.write(self._kept)
         if not self._is_a_call:
             self._kept = None
@@ -50,6 +54,10 @@ class Connection(asyncio.Protocol):
             self.tunnel.write_eof()
 
     def abort(self) -> None:
+        """Resets the connection. After a plain close, half of a download could pass for all of it."""
+        if self.is_open:
+            with contextlib.suppress(OSError):
+                self._socket.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
         self._socket.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -76,7 +84,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self.tunnel:
-            self.tunnel.close()
+            (self.tunnel.abort if exc else self.tunnel.close)()
         self._on_change(self)
 
     def pause_writing(self) -> None:
@@ -101,13 +109,15 @@ class Connection(asyncio.Protocol):
         else:
             self._socket.write_eof()
 
-    def lose_tunnel(self, *, with_the_link: bool) -> None:
+    def lose_tunnel(self, error: Exception | None) -> None:
         self.tunnel = None
-        if not (with_the_link and self.is_open):
+        if not (error and self.is_open):
             self._socket.close()
+        elif isinstance(error, ConnectionAbortedError):  # by the other end, whereas a lost link may come back
+            self.abort()
         elif self._kept is None:
             self.was_cut = True
-            self._socket.abort()
+            self.abort()
         else:
             self._on_change(self)
 
@@ -129,7 +139,7 @@ class _SupervisorSide(asyncio.Protocol):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._connection.lose_tunnel(with_the_link=exc is not None)
+        self._connection.lose_tunnel(exc)
 
     def pause_writing(self) -> None:
         self._connection.set_reading(False)

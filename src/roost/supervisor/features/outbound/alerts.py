@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from roost.config.outlets import Cause
 from roost.core import events as e
-from roost.core.hosts import CONNECT
 from roost.core.state import NEEDS_A_PERSON
 from roost.core.text import one_line
 from roost.core.timing import shown
@@ -143,7 +142,7 @@ def _is_newly_stuck(db: Transaction, event: EventRow, state: e.StateChanged) -> 
     """
     if state.reason not in NEEDS_A_PERSON or state.request:
         return False
-    if any(request.tool != CONNECT for request in db.open_requests_of(event.agent_id)):
+    if any(not request.is_for_a_host for request in db.open_requests_of(event.agent_id)):
         return False
     summary = state.reason, state.detail
     earlier = [row.payload for row in islice(db.events_backwards(event.agent_id, None, [e.StateChanged]), 1, 2)]

@@ -12,7 +12,6 @@ from itertools import chain
 from roost.config.config import Config
 from roost.config.retention import Rules
 from roost.core.errors import RoostError
-from roost.core.hosts import CONNECT
 from roost.core.views import Pruned, Spared
 from roost.home.agent import leftovers
 from roost.home.layout import Home
@@ -196,7 +195,7 @@ class Liveness:
         return next((why for other_id, why in reasons.items() if other_id not in gone), None)
 
     def _own_reasons(self, db: Queries, agent: AgentRow) -> Iterator[str]:
-        if any(request.tool != CONNECT for request in db.open_requests_of(agent.id)):
+        if any(not request.is_for_a_host for request in db.open_requests_of(agent.id)):
             yield "it waits for an answer"
         if db.count_open(agent.id):
             yield "it has an open message"

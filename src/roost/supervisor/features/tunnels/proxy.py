@@ -3,11 +3,11 @@
 import asyncio
 import base64
 import contextlib
-import math
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NoReturn
+from weakref import WeakValueDictionary
 
 from aiohappyeyeballs import AddrInfoType, start_connection
 from yarl import URL
@@ -15,23 +15,21 @@ from yarl import URL
 from roost.config.addresses import may_connect
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.hosts import HostList, entry_for
+from roost.core.hosts import HostList, HostRule, entry_for
 from roost.credentials.redactor import Redactor
 from roost.link.tunnel_frames import Connect
 from roost.providers.transport import proxy_for
 from roost.runtimes.handle import Handle
 from roost.store.store import Store
 from roost.supervisor.features.tunnels.proxy_request import ProxyRequest, parse
+from roost.supervisor.features.tunnels.splice import Streams, join
 from roost.supervisor.log import host_requests
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.system.background import Background
 
-_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-
 _CONNECT_TIMEOUT_S = 30.0
 _NEXT_ADDRESS_S = 0.25
-_LOOKUPS_AT_ONCE = 8
-_PIECE_BYTES = 64 * limits.KIB
+_LOOKUPS_AT_ONCE, _LOOKUPS_OF_ONE = 32, 4
 
 
 class _Refused(Exception):
@@ -41,16 +39,6 @@ class _Refused(Exception):
         text = f"Roost: {reason}".encode("ascii", "replace")
         head = b"HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
         self.response = head % (status, text, len(text) + 1) + text + b"\n"
-
-
-class _Connection(asyncio.StreamReaderProtocol):
-    """The program's side of a connection, whose work ends with it."""
-
-    task: asyncio.Task[None]
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        asyncio.get_running_loop().call_later(_CONNECT_TIMEOUT_S, self.task.cancel)  # it may have bytes to pass on
 
 
 class Proxy:
@@ -63,19 +51,19 @@ class Proxy:
         self._connections = Background()
         # A lookup cannot be cancelled, and slow ones must not fill the pool that the supervisor's file work uses.
         self._lookups = ThreadPoolExecutor(_LOOKUPS_AT_ONCE, "lookup")
+        self._lookups_of: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     def accept(self, agent_id: str, handle: Handle, connect: Connect) -> asyncio.Protocol:
         def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            connection.task = self._connections.start(self._serve(agent_id, connect, (reader, writer)))
+            self._connections.start(self._serve(agent_id, connect, (reader, writer)))
 
-        connection = _Connection(asyncio.StreamReader(limits.PROXY_HEAD_BYTES), serve)
-        return connection
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(limits.PROXY_HEAD_BYTES), serve)
 
     async def close(self) -> None:
         await self._connections.cancel()
         self._lookups.shutdown(wait=False, cancel_futures=True)
 
-    async def _serve(self, agent_id: str, connect: Connect, program: _Streams) -> None:
+    async def _serve(self, agent_id: str, connect: Connect, program: Streams) -> None:
         reader, writer = program
         speaks_http = connect.service == "proxy"
         with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.IncompleteReadError):
@@ -91,20 +79,20 @@ class Proxy:
                     server[1].write(request.head(for_a_proxy=bool(next_proxy)) + _login_for(next_proxy) + b"\r\n")
                 elif speaks_http:
                     writer.write(b"HTTP/1.1 200 Connected\r\n\r\n")
-                # Another proxy would take what follows the request for a second one, to any host.
-                most = request.body_size if next_proxy and request.line else None
-                await _join(program, server, most, checks_status=bool(next_proxy and not request.line))
+                await join(program, server, request, is_through_a_proxy=bool(next_proxy))
 
-    async def _connect(self, agent_id: str, request: ProxyRequest) -> tuple[_Streams, URL | None]:
+    async def _connect(self, agent_id: str, request: ProxyRequest) -> tuple[Streams, URL | None]:
         """Returns a connection to the host, or else to the supervisor's own proxy, and that proxy's URL."""
         host, port = request.host, request.port
         agent = await self._store.read(lambda db: db.agent(agent_id))
         if not (agent and (spec := agent.resolved.spec).uses_proxy):
             raise _Refused(403, "this agent has no network")
-        profile = self._source.profile_for(spec)
+        profile = None if agent.parent_id else self._source.profile_for(spec)  # a parent gains no host by a child
         hosts = HostList(spec.allow_hosts and (*spec.allow_hosts, *(profile.hosts if profile else ())))
         if not hosts.lists(host, port):  # it is not even looked up, since a name can carry data out
-            await self._refuse(agent_id, entry_for(host, port), f"{entry_for(host, port)} is not in allow_hosts")
+            entry = entry_for(host, port)
+            kind = ", and may be private" if HostRule.parse(entry).is_private and not _is_public_address(host) else ""
+            await self._refuse(agent_id, entry, f"{entry} is not in allow_hosts{kind}")
         next_proxy = proxy_for(request.origin)
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
@@ -127,7 +115,11 @@ class Proxy:
         host, port = request.host, request.port
         look_up = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
         try:
-            found = await asyncio.get_running_loop().run_in_executor(self._lookups, look_up)
+            if _is_address(host):
+                found = look_up(flags=socket.AI_NUMERICHOST)
+            else:
+                async with self._lookups_of.setdefault(agent_id, asyncio.Semaphore(_LOOKUPS_OF_ONE)):
+                    found = await asyncio.get_running_loop().run_in_executor(self._lookups, look_up)
         except OSError:
             if is_behind_a_proxy and hosts.names(host, port):  # only that proxy may be able to look names up
                 return []
@@ -154,7 +146,7 @@ class Proxy:
             )
         if request and request.status == "denied":
             raise _Refused(403, f"{why}, and a person has declined to open it")
-        raise _Refused(403, f"{why}; a person can add {entry} with `roost set --allow-hosts`")
+        raise _Refused(403, f"{why}; a person can put {entry} in the agent's allow_hosts")
 
 
 async def _read_request(reader: asyncio.StreamReader) -> ProxyRequest:
@@ -166,36 +158,15 @@ async def _read_request(reader: asyncio.StreamReader) -> ProxyRequest:
         raise _Refused(400, str(error)) from None
 
 
+def _is_address(host: str) -> bool:
+    return ":" in host or host.replace(".", "").isdigit()
+
+
+def _is_public_address(host: str) -> bool:
+    return _is_address(host) and may_connect(host, host)
+
+
 def _login_for(proxy: URL | None) -> bytes:
     if not (proxy and proxy.user):
         return b""
     return b"Proxy-Authorization: Basic %s\r\n" % base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode())
-
-
-async def _join(program: _Streams, server: _Streams, most: int | None, *, checks_status: bool) -> None:
-    """Copies both ways until both have ended. The program may send at `most` this much."""
-    if checks_status:  # if the next proxy refuses the tunnel, it would take the program's bytes for a request
-        status = await server[0].readline()
-        program[1].write(status)
-        if status.split()[1:2] != [b"200"]:
-            program[1].write(b"Connection: close\r\nContent-Length: 0\r\n\r\n")
-            return
-    sending = asyncio.create_task(_copy(program[0], server[1], most))
-    try:
-        await _copy(server[0], program[1], None)
-        await sending
-    finally:
-        sending.cancel()
-
-
-async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter, most: int | None) -> None:
-    left = math.inf if most is None else most
-    try:
-        while left and (piece := await source.read(int(min(left, _PIECE_BYTES)))):
-            sink.write(piece)
-            left -= len(piece)
-            await sink.drain()
-        if left and sink.can_write_eof():
-            sink.write_eof()
-    except OSError:
-        sink.close()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+import msgspec
 from msgspec.structs import replace
 
 from roost.core import events as e
@@ -206,7 +207,8 @@ class VolumeStorage(AgentStorage):
             idle_seconds=spec.idle_timeout,
             outputs=files.own_outputs,
             home=files.home,
-            network=spec.host_network,
+            network=spec.has_host_network,
+            proxy=spec.uses_proxy or msgspec.UNSET,
             pod=Pod.of(resolved, self._source.config.kubernetes, self._home.agent_dir(agent_id), scratch, borrowed),
         )
 
