@@ -22,8 +22,11 @@ DIALECTS = {
     "claude": ("hooks", "log"),
     "codex": ("hooks", "log"),
     "gemini": ("log",),
+    "copilot": ("log",),
     "opencode": ("hooks",),
     "pi": ("hooks",),
+    "qwen": ("hooks", "log"),
+    "aider": ("hooks",),
 }
 _SECRET = re.compile(r"(KEY|TOKEN|PASSWORD|HEADERS)$|SECRET")
 
