@@ -8,7 +8,9 @@ import json
 import os
 import socket
 import struct
+import subprocess
 import sys
+from typing import NamedTuple
 
 import pytest
 
@@ -18,6 +20,26 @@ from roost.testing import HttpError, Reply, ToolCall, call
 _CLONE_NEWNET = 0x40000000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _confined = False
+
+
+class Installed(NamedTuple):
+    """Where a CLI is installed, and what it calls its shell tool."""
+
+    component: str
+    shell_tool: str | None  # None: it has no tools, and offers to run the commands that a reply suggests
+    folder: str = "node_modules/.bin"
+
+
+INSTALLED = {
+    "aider": Installed("aider", None, "bin"),
+    "claude": Installed("clis", "Bash"),
+    "codex": Installed("clis", "exec_command"),
+    "copilot": Installed("copilot", "bash"),
+    "gemini": Installed("moreclis", "run_shell_command"),
+    "opencode": Installed("moreclis", "bash"),
+    "pi": Installed("moreclis", "bash"),
+    "qwen": Installed("qwen", "run_shell_command"),
+}
 
 
 @contextlib.contextmanager
@@ -50,16 +72,19 @@ class Cli:
         self.home = roost.outside
         self._roost = roost
         self._model = roost.model
-        program = component("clis" if name in ("claude", "codex") else "moreclis", f"node_modules/.bin/{name}")
+        installed = INSTALLED[name]
+        self.shell_tool = installed.shell_tool
+        program = component(installed.component, f"{installed.folder}/{name}")
         roost.env["PATH"] = f"{program.parent}:{component('node', 'bin/node').parent}:{roost.env['PATH']}"
         getattr(self, f"_set_up_{name}")(trusted)
         self.script({})
 
     def shell(self, command):
         """A call of its shell tool. Every CLI but pi asks before it runs one that writes."""
+        if not (tool := self.shell_tool):
+            return f"```bash\n{command}\n```"
         if self.name == "codex":
-            return call("exec_command", cmd=command, sandbox_permissions="require_escalated", justification="A test")
-        tool = {"claude": "Bash", "gemini": "run_shell_command"}.get(self.name, "bash")
+            return call(tool, cmd=command, sandbox_permissions="require_escalated", justification="A test")
         return call(tool, command=command, description="A test") if self.name != "pi" else call(tool, command=command)
 
     def script(self, turns):
@@ -69,7 +94,7 @@ class Cli:
         """
 
         def answer(request):
-            if is_side_request(request):
+            if self._is_aside(request):
                 return '{"title": "A test"}'
             steps, step = ["Done."], 0
             for kind, text in history(request):
@@ -110,12 +135,15 @@ class Cli:
     @property
     def requests(self):
         """Those of the conversation itself."""
-        return [request for request in self._model.requests if not is_side_request(request)]
+        return [request for request in self._model.requests if not self._is_aside(request)]
 
     def heard(self, phrase, kind="user"):
         """How often the latest request holds this phrase, in a `user`, `assistant` or `result` text."""
         latest = self.requests[-1:]
         return sum(text.count(phrase) for request in latest for said, text in history(request) if said == kind)
+
+    def _is_aside(self, request):
+        return bool(self.shell_tool) and is_side_request(request)
 
     def _write(self, path, content):
         file = self.home / path
@@ -176,6 +204,31 @@ class Cli:
         self._write(".pi/agent/models.json", {"providers": {"scripted": provider | {"models": [{"id": "m"}]}}})
         self._write(".pi/agent/settings.json", {"defaultProvider": "scripted", "defaultModel": "m"})
 
+    def _set_up_copilot(self, trusted):
+        provider = {"BASE_URL": f"{self._model.url}/v1", "API_KEY": self._model.key}
+        self._roost.env |= {f"COPILOT_PROVIDER_{name}": value for name, value in provider.items()}
+        self._roost.env |= {"COPILOT_MODEL": "scripted", "COPILOT_OFFLINE": "true"}
+        self._write(".copilot/config.json", {"trustedFolders": [str(self._roost.work)] if trusted else []})
+
+    def _set_up_qwen(self, trusted):
+        self._roost.env["OPENAI_MODEL"] = "scripted"
+        security = {"auth": {"selectedType": "openai"}, "folderTrust": {"enabled": not trusted}}
+        settings = {
+            "security": security,
+            "privacy": {"usageStatisticsEnabled": False},
+            "memory": {"enableManagedAutoMemory": False},  # its calls look like those of the conversation
+            "tools": {"useRipgrep": False},  # its own copy is not executable, and the warning shows where it is
+        }
+        self._write(".qwen/settings.json", settings)
+
+    def _set_up_aider(self, trusted):
+        """It knows no trust, but has questions of its own unless it is in a repository that ignores its files."""
+        self._roost.env |= {"AIDER_MODEL": "openai/gpt-4o", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        self._write(".aider/caches/model_prices_and_context_window.json", {"none": {}})  # or it would fetch them
+        self._write(".gitconfig", "[user]\nname = A Test\nemail = test@example.com\n")
+        subprocess.run(["git", "init", "-q", self._roost.work], env=self._roost.env, check=True)
+        (self._roost.work / ".git/info/exclude").write_text(".aider*\n" if trusted else "")
+
 
 def is_side_request(request):
     """CLIs ask for a title beside the conversation, with no tools or with a schema."""
@@ -208,7 +261,7 @@ def _in_namespaces(step, request):
         return dataclasses.replace(step, calls=[_in_namespaces(each, request) for each in step.calls])
     if isinstance(step, ToolCall) and step.namespace:
         return step
-    for group in request.body["tools"]:
+    for group in request.body.get("tools", ()):
         if isinstance(step, ToolCall) and any(tool.get("name") == step.name for tool in group.get("tools", ())):
             return dataclasses.replace(step, namespace=group["name"])
     return step

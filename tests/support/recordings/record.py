@@ -1,13 +1,14 @@
 """Records real coding CLIs against the scripted server, for test_recordings.py.
 
-    .ci/install-components node clis moreclis
-    python tests/support/recordings/record.py [NAME...]
+    .ci/install-components node clis moreclis copilot qwen aider
+    python tests/support/recordings/record.py [--scene SCENE] [NAME...]
 
 Each NAME.cast.gz is an asciicast v2. Its markers give the true state from that moment on. They are derived by this
 script from the keys that it sends and the moments at which it lets the server answer, never from the screen. The pauses
 are part of what is recorded. Use a quiet machine, since a CLI that lags by over half a second makes the markers wrong.
 """
 
+import argparse
 import codecs
 import gzip
 import json
@@ -21,40 +22,77 @@ import termios
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE.parent), str(HERE.parents[1] / "real")]
 
 from clis import Cli, loopback_only  # noqa: E402
 from harness import PATIENCE_S, Roost  # noqa: E402
-from roost.testing import Reply, ScriptedModel, ToolCall  # noqa: E402
+from roost.testing import Reply, ScriptedModel  # noqa: E402
 from roost.worker.terminal import osc  # noqa: E402
+from roost.worker.terminal.dialects import load_dialect  # noqa: E402
 from roost.worker.terminal.emulator import Emulator  # noqa: E402
 
 PLACE = Path("/tmp/demo")  # it shows on the screen
-COLUMNS, ROWS = 100, 30
-ESC = "\x1b"
-# The command line, the key that approves, and the keys that interrupt.
-CLAUDE = ["claude", "--permission-mode", "default"], "1", [ESC]
+ESC, CTRL_C, CTRL_U = "\x1b", "\x03", "\x15"
+
+
+class Scene(NamedTuple):
+    """A terminal's size and what is said in it."""
+
+    columns: int
+    rows: int
+    prompts: tuple[str, str, str]  # for a command that is approved, a reply that is interrupted, and a denial
+    file: str
+    decoy: str  # a reply that quotes dialogs
+    story: str
+
+
+class Take(NamedTuple):
+    """How to run one CLI, and the scene in which its recording here was made."""
+
+    argv: list[str]
+    approve: list[str]
+    interrupt: list[str]
+    deny: list[str]
+    scene: str = "first"
+    clear: tuple[str, ...] = ()  # for one that puts an interrupted message back in the box
+    dialect: str | None = None  # one that changes settings that show on the screen
+
+
+SCENES = {
+    "first": Scene(
+        100,
+        30,
+        ("Make a file", "Tell a long story", "Remove the file"),
+        "made.txt",
+        "It is made. A dialog would say:\n\nDo you want to proceed?\n\n1. Yes\n2. No\n\nesc to interrupt, esc to cancel",
+        "Once upon a time\n\nthere was\n\n",
+    ),
+}
+CLAUDE = Take(["claude", "--permission-mode", "default"], ["1"], [ESC], [ESC])
 TAKES = {
     "claude": CLAUDE,
     "claude-unprobed": CLAUDE,  # in a terminal that does not know OSC 7501, where it puts its state in the title
-    "codex": (["codex", "--no-daemon"], "y", [ESC]),
-    "opencode": (["opencode"], "\r", [ESC, ESC]),
+    "codex": Take(["codex", "--no-daemon"], ["y"], [ESC], [ESC]),
+    "opencode": Take(["opencode"], ["\r"], [ESC, ESC], [ESC]),
+    "copilot": Take(["copilot", "--no-auto-update"], ["1"], [ESC, ESC], [ESC], clear=(CTRL_U,)),
+    "qwen": Take(["qwen", "--approval-mode", "default"], ["1"], [ESC], [ESC], clear=(CTRL_U,), dialect="qwen"),
+    "aider": Take(["aider"], ["y", "\r"], [CTRL_C], ["n", "\r"], dialect="aider"),
 }
-DECOY = "It is made. A dialog would say:\n\nDo you want to proceed?\n\n1. Yes\n2. No\n\nesc to interrupt, esc to cancel"
 
 
 class Terminal:
-    def __init__(self, argv, directory, env, *, answers_probe):
+    def __init__(self, argv, directory, env, size, *, answers_probe):
         def on_osc(command):
             if answers_probe and command == osc.PROBE:
                 self._write(osc.PROBE_ANSWER)
 
         self.events = []
         self._master, slave = os.openpty()
-        termios.tcsetwinsize(slave, (ROWS, COLUMNS))
-        self._emulator = Emulator(COLUMNS, ROWS, self._write, on_osc)
+        termios.tcsetwinsize(slave, size[::-1])
+        self._emulator = Emulator(*size, self._write, on_osc)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._start = time.monotonic()
         self._process = subprocess.Popen(argv, cwd=directory, env=env, preexec_fn=lambda: os.login_tty(slave))
@@ -80,7 +118,7 @@ class Terminal:
             self.run(0.02)
 
     def start_up(self):
-        self.run_until(lambda: self._emulator.picture().bottom(1) and not self.run(3))
+        self.run_until(lambda: self._emulator.picture().bottom(1) and not self.run(8))
 
     def press(self, *keys):
         for key in keys:
@@ -101,10 +139,10 @@ class Terminal:
         os.close(self._master)
 
 
-def perform(terminal, cli, model, approve, interrupt):
+def perform(terminal, cli, model, take, scene):
     def gated(request):
         step = answer(request)
-        if isinstance(step, ToolCall):
+        if step in (make, remove):
             may_call.acquire()
         return step
 
@@ -116,60 +154,73 @@ def perform(terminal, cli, model, approve, interrupt):
         terminal.run_until(lambda: cli.heard(text))
 
     may_call, may_finish = threading.Semaphore(0), threading.Event()
+    made, (to_make, to_tell, to_remove) = PLACE / "work" / scene.file, scene.prompts
+    make, remove = cli.shell(f"touch {scene.file}; sleep 2"), cli.shell(f"rm {scene.file}")
+    if not cli.shell_tool:  # it asks the model nothing after a command, so the command itself is held
+        make = f"{scene.decoy}\n\n" + cli.shell(f"touch {scene.file}; until [ -e ../go ]; do sleep 0.05; done")
     cli.script(
         {
-            "Make a file": [cli.shell("sleep 2; touch made.txt"), Reply(DECOY, hold=may_finish)],
-            "Tell a long story": [Reply("Once upon a time\n\nthere was\n\n", hold=threading.Event())],
-            "Remove the file": [cli.shell("rm made.txt")],
+            to_make: [make, Reply(scene.decoy, hold=may_finish)],
+            to_tell: [Reply(scene.story, hold=threading.Event())],
+            to_remove: [remove],
         }
     )
     answer, model.script = model.script, gated
     terminal.start_up()
     terminal.stay("idle", 1)
 
-    say("Make a file")
+    say(to_make)
     may_call.release()
     terminal.stay("blocked", 4)
-    terminal.press(approve)
+    terminal.press(*take.approve)
     terminal.stay("working", 4)
-    terminal.run_until((PLACE / "work/made.txt").exists)
+    terminal.run_until(made.exists)
     may_finish.set()
+    (PLACE / "go").touch()
     terminal.stay("idle")
 
-    say("Tell a long story")
-    terminal.press(*interrupt)
+    say(to_tell)
+    terminal.press(*take.interrupt)
     terminal.stay("idle")
+    terminal.press(*take.clear)
 
-    say("Remove the file")
+    say(to_remove)
     may_call.release()
     terminal.stay("blocked", 4)
-    terminal.press(ESC)
+    terminal.press(*take.deny)
     terminal.stay("idle")
     terminal.note("m", "end")
-    assert (PLACE / "work/made.txt").exists()
+    assert made.exists()
 
 
-def record(name):
-    argv, approve, interrupt = TAKES[name]
+def record(name, scene_name):
+    take = TAKES[name]
+    scene = SCENES[scene_name or take.scene]
     PLACE.mkdir()
     try:
         with loopback_only(), ScriptedModel() as model:
             setting = Roost(PLACE, model)
-            cli = Cli(argv[0], setting)
+            cli = Cli(take.argv[0], setting)
             env = setting.env | {"TERM": "xterm-256color"}
-            terminal = Terminal(argv, setting.work, env, answers_probe=not name.endswith("-unprobed"))
+            load_dialect(take.dialect)().install_hooks("true", env, [])
+            size = scene.columns, scene.rows
+            terminal = Terminal(take.argv, setting.work, env, size, answers_probe=not name.endswith("-unprobed"))
             try:
-                perform(terminal, cli, model, approve, interrupt)
+                perform(terminal, cli, model, take, scene)
             finally:
                 terminal.close()
     finally:
         shutil.rmtree(PLACE)
-    header = {"version": 2, "width": COLUMNS, "height": ROWS, "command": " ".join(argv)}
+    header = {"version": 2, "width": scene.columns, "height": scene.rows, "command": " ".join(take.argv)}
     text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in (header, *terminal.events))
-    assert str(HERE.parents[1]) not in text and sys.prefix not in text, "it shows a path of this machine"
+    assert str(HERE.parents[2]) not in text and sys.prefix not in text, "it shows a path of this machine"
     (HERE / f"{name}.cast.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or TAKES:
-        record(name)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--scene", choices=SCENES)
+    parser.add_argument("names", nargs="*")
+    arguments = parser.parse_args()
+    for name in arguments.names or TAKES:
+        record(name, arguments.scene)

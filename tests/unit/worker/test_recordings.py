@@ -50,12 +50,15 @@ def replay(name, *, with_osc):
 
 @pytest.mark.parametrize(
     ("name", "with_osc"),
-    [*product(["claude", "codex"], [True, False]), ("claude-unprobed", False), ("opencode", False)],
+    [
+        *product(["claude", "codex"], [True, False]),
+        *product(["claude-unprobed", "opencode", "copilot", "qwen", "aider"], [False]),
+    ],
 )
-def test_the_state_is_right_98_percent_of_the_time_and_a_dialog_never_passes_for_rest(name, with_osc):
+def test_the_state_is_right_99_percent_of_the_time_and_a_dialog_never_passes_for_rest(name, with_osc):
     counts = replay(name, with_osc=with_osc)
     right = {state: counts[state, state] for state in ("idle", "working", "blocked")}
     print(f"{name}: {sum(right.values()) / counts.total():.1%} of {counts.total()} samples")
     assert min(right.values()) * STEP_S > 4, counts
-    assert sum(right.values()) >= 0.98 * counts.total(), counts
+    assert sum(right.values()) >= 0.99 * counts.total(), counts
     assert not counts["blocked", "idle"]
