@@ -201,7 +201,7 @@ def record(name, scene_name):
         with loopback_only(), ScriptedModel() as model:
             setting = Roost(PLACE, model)
             cli = Cli(take.argv[0], setting)
-            env = setting.env | {"TERM": "xterm-256color"}
+            env = setting.env | {"TERM": "xterm-256color", "COLORTERM": "truecolor"}  # as Roost starts it
             load_dialect(take.dialect)().install_hooks("true", env, [])
             size = scene.columns, scene.rows
             terminal = Terminal(take.argv, setting.work, env, size, answers_probe=not name.endswith("-unprobed"))
