@@ -12,8 +12,6 @@ from harness import until
 from roost.core.runtimes import RUNTIMES
 from roost.testing import ScriptedModel
 
-collect_ignore = ["test_optional_clis.py"]  # CI does not install its components, so it runs only when it is named
-
 
 @pytest.fixture
 def model(request):

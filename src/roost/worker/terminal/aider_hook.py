@@ -19,6 +19,15 @@ _INTERRUPTED = re.compile(r"^> \^C again to exit  $", re.MULTILINE)
 _TOO_LONG = re.compile(r"^> Model .* has hit a token limit!  $", re.MULTILINE)
 _ERROR = re.compile(r"^> ((?:litellm\.\w+:|Traceback \(most recent call last\):).*)  $", re.MULTILINE)
 _MODEL = re.compile(r"^> (?:Main model|Model): (?:\S+/)?(\S+) with .*  $", re.MULTILINE)
+# It prints the class of an error, and not its HTTP status.
+_CODES = {
+    "litellm.BadRequestError": "status 400",
+    "litellm.AuthenticationError": "status 401",
+    "litellm.NotFoundError": "status 404",
+    "litellm.RateLimitError": "status 429",
+    "litellm.BadGatewayError": "status 502",
+    "litellm.ServiceUnavailableError": "status 503",
+}
 
 
 def ending(history: str) -> dict[str, Any] | None:
@@ -32,7 +41,8 @@ def ending(history: str) -> dict[str, Any] | None:
         failure = {"last_assistant_message": said, "error": "max_output_tokens" if partial else None}
         return {"hook_event_name": "StopFailure", "partial_reply": partial, **failure}
     if errors := _ERROR.findall(rest):
-        return {"hook_event_name": "StopFailure", "last_assistant_message": errors[-1]}
+        code = _CODES.get(errors[-1].partition(":")[0])
+        return {"hook_event_name": "StopFailure", "last_assistant_message": errors[-1], "error": code}
     return {"hook_event_name": "Stop", "last_assistant_message": _reply_in(answered[-1])} if answered else None
 
 

@@ -123,7 +123,10 @@ class Dialogs:
             return _DIALOG_LAG_S
         if profile and profile.rules and not (screen_match and screen_match.rule.state == "blocked"):
             return _HOOK_LAG_S
-        if dialog and dialog.kind == "approval" and profile and profile.hooks and self._console.launched_as:
+        if not dialog and screen_match and screen_match.rule.title and not screen_match.rule.bottom:
+            return _DIALOG_LAG_S  # the title changes before the dialog is drawn
+        announces = profile and (profile.hooks or profile.log) and self._console.launched_as
+        if dialog and dialog.kind == "approval" and announces:
             return _HOOK_LAG_S
         return _FLICKER_S if self._open else 0
 

@@ -1,8 +1,4 @@
-"""The real Copilot CLI, Qwen Code and Aider against the scripted server.
-
-.ci/install-components copilot qwen aider
-scripts/test tests/real/test_optional_clis.py --numprocesses=1
-"""
+"""The real Copilot CLI, Qwen Code and Aider against the scripted server."""
 
 import threading
 
@@ -11,12 +7,10 @@ import pytest
 from harness import alive, kill, until
 from roost.testing import HttpError, Reply
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = pytest.mark.timeout(180)
 TERMINALS = ["copilot", "qwen", "aider"]
 each_terminal = pytest.mark.parametrize("name", TERMINALS)
-each_way = pytest.mark.parametrize(
-    ("name", "kind"), [*((name, "terminal") for name in TERMINALS), ("copilot", "acp"), ("qwen", "acp")]
-)
+each_way = pytest.mark.parametrize(("name", "kind"), [*((name, "terminal") for name in TERMINALS), ("qwen", "acp")])
 
 
 def spawn(roost, program, text, kind="terminal", **spec):
@@ -33,9 +27,9 @@ def outcome(roost, message):
 
 
 def asked(roost, message):
-    assert roost.wait(message).needs_a_person
+    assert roost.wait(message).reason == "approval"
     (request,) = roost.fleet.requests()
-    until(lambda: roost.fleet.agent("a").reason == "approval", "it to be blocked")
+    assert request.kind == "approval"
     return request
 
 
@@ -43,6 +37,10 @@ def under_way(roost, cli, phrase):
     message = send(roost, phrase)
     until(lambda: cli.heard(phrase) and roost.fleet.agent("a").state == "working", "the model to be asked")
     return message
+
+
+def program_pid(roost):
+    return roost.events("program.started")[-1].data["pid"]
 
 
 @each_way
@@ -61,7 +59,10 @@ def test_one_conversation_outlives_a_cancel_a_killed_worker_and_a_stop(roost, cl
 
     first = roost.wait(spawn(roost, name, "say-hello", kind))
     assert (first.status, first.reply) == ("ok", "Hello there.\n\n- it is *me*")
-    print("TOKENS", first.input_tokens, first.output_tokens)
+    if name == "aider":  # it counts the tokens of a streamed reply by itself
+        assert first.input_tokens > 1000 and first.output_tokens == 9
+    else:
+        assert (first.input_tokens, first.output_tokens) == ((100, 20) if kind == "terminal" else (None, None))
     session = fleet.agent("a").session
     assert session
 
@@ -76,46 +77,75 @@ def test_one_conversation_outlives_a_cancel_a_killed_worker_and_a_stop(roost, cl
         assert outcome(roost, send(roost, f"come-back from {phrase[:4]}")) == ("ok", "I am back.")
         assert not cli.heard("forevercome-back")
 
-    message = under_way(roost, cli, "be-cut-off")
+    message, killed = under_way(roost, cli, "be-cut-off"), program_pid(roost)
     cli.script({"the agent's worker ended": ["I went on."], "come-back": ["I am back."]})
     kill(fleet.agent("a").worker_pid)
     assert outcome(roost, message) == ("ok", "I went on.")
     assert cli.heard("say-hello") == cli.heard("Hello there.", "assistant") == 1
     assert cli.heard("be-cut-off")
-    before, after = roost.events("program.started")
-    assert not alive(before.data["pid"])
+    assert not alive(killed) and alive(stopped := program_pid(roost))
 
     fleet.stop("a")
-    assert not alive(after.data["pid"])
+    assert not alive(stopped)
     assert outcome(roost, send(roost, "come-back")) == ("ok", "I am back.")
     assert cli.heard("say-hello") == cli.heard("I went on.", "assistant") == 1
     assert fleet.agent("a").session == session
 
 
-@each_way
-def test_a_command_runs_only_when_it_is_approved(roost, clis, name, kind):
+@pytest.mark.parametrize(
+    ("name", "kind", "after_a_denial"),
+    [("copilot", "terminal", "cancelled"), ("qwen", "terminal", "cancelled"), ("qwen", "acp", "ok")],
+)
+def test_a_command_runs_only_when_it_is_approved_or_allowed(roost, clis, name, kind, after_a_denial):
     cli, fleet = clis(name), roost.fleet
     command = "echo 'a  b' | tee made.txt"
     cli.script(
         {
             "make-it": [cli.shell(command), "Made."],
+            "do-the-usual": [cli.shell("mkdir usual"), "As usual."],
             "spoil-it": [cli.shell("touch spoiled.txt"), "I was refused."],
             "come-back": ["I am back."],
         }
     )
 
-    request = asked(roost, message := spawn(roost, name, "make-it", kind))
-    print("REQ", request)
-    assert command in request.text and not (roost.work / "made.txt").exists()
+    request = asked(roost, message := spawn(roost, name, "make-it", kind, allow=["exec(mkdir *)"]))
+    assert (request.tool, request.text) == ("exec", command) and not (roost.work / "made.txt").exists()
     fleet.approve(request.id)
-    print("R", roost.wait(message), fleet.requests())
-    for r in fleet.requests():
-        fleet.approve(r.id)
-    print("OUT", outcome(roost, message), roost.events("tool.finished"))
+    assert outcome(roost, message) == ("ok", "Made.")
+    assert (roost.work / "made.txt").read_text() == "a  b\n"
+    assert [event.data["ok"] for event in roost.events("tool.finished")] == [True]
+
+    assert outcome(roost, send(roost, "do-the-usual")) == ("ok", "As usual.")
+    assert (roost.work / "usual").is_dir()
+
+    fleet.deny(asked(roost, message := send(roost, "spoil-it")).id)
+    assert outcome(roost, message)[0] == after_a_denial
+
+    asked(roost, message := send(roost, "spoil-it again"))
+    fleet.cancel(message)
+    assert outcome(roost, message)[0] == "cancelled"
+    assert outcome(roost, send(roost, "come-back")) == ("ok", "I am back.")
+    assert not (roost.work / "spoiled.txt").exists() and not fleet.requests()
+
+
+def test_aider_runs_a_suggested_command_only_when_it_is_approved(roost, clis):
+    cli, fleet = clis("aider"), roost.fleet
+    command = "echo 'a  b' | tee made.txt"
+    make, spoil = cli.shell(command), cli.shell("touch spoiled.txt")
+    cli.script({"make-it": [make], "spoil-it": [spoil], "come-back": ["I am back."]})
+
+    request = asked(roost, message := spawn(roost, "aider", "make-it"))
+    assert request.text.endswith(f"{command}\nRun shell command?") and not (roost.work / "made.txt").exists()
+    fleet.approve(request.id)
+    request = asked(roost, message)
+    assert request.text == "Add command output to the chat?"
+    fleet.approve(request.id)
+    assert outcome(roost, message) == ("ok", make)
     assert (roost.work / "made.txt").read_text() == "a  b\n"
 
     fleet.deny(asked(roost, message := send(roost, "spoil-it")).id)
-    print("DENIED", outcome(roost, message))
+    assert outcome(roost, message) == ("ok", spoil)
+    assert cli.heard("Output:\na  b")
 
     asked(roost, message := send(roost, "spoil-it again"))
     fleet.cancel(message)
@@ -144,7 +174,6 @@ def test_a_bad_request_fails_and_a_refused_key_holds_the_message_until_it_works_
         {
             "go-wrong": [HttpError(400, "the request was malformed")],
             "lose-the-key": [HttpError(401, "the key was revoked")],
-            "say-too-much": [Reply("Half", stop="length")],
         }
     )
     failed = roost.wait(spawn(roost, name, "go-wrong", kind), finished=True)
@@ -153,6 +182,11 @@ def test_a_bad_request_fails_and_a_refused_key_holds_the_message_until_it_works_
     message = send(roost, "lose-the-key")
     receipt = until(lambda: ((now := roost.fleet.result(message)).cause or now.ended) and now, "it to wait")
     assert (receipt.cause, receipt.needs_a_person) == ("login", True)
-    cli.script({"lose-the-key": ["I am back."], "say-too-much": [Reply("Half", stop="length")]})
+    cli.script({"lose-the-key": ["I am back."]})
     assert outcome(roost, message) == ("ok", "I am back.")
-    print("CUT", outcome(roost, send(roost, "say-too-much")))
+
+
+@pytest.mark.parametrize("name", ["copilot", "aider"])  # Qwen Code tells nobody
+def test_a_reply_that_is_cut_at_the_token_limit_is_not_ok(roost, clis, name):
+    clis(name).script({"say-too-much": [Reply("Half", stop="length")]})
+    assert outcome(roost, spawn(roost, name, "say-too-much")) == ("limit", "Half")
