@@ -145,7 +145,7 @@ def test_aider_runs_a_suggested_command_only_when_it_is_approved(roost, clis):
 
     fleet.deny(asked(roost, message := send(roost, "spoil-it")).id)
     assert outcome(roost, message) == ("ok", spoil)
-    assert cli.heard("Output:\na  b")
+    assert cli.heard(f"Output from {command}\na  b")
 
     asked(roost, message := send(roost, "spoil-it again"))
     fleet.cancel(message)

@@ -38,7 +38,7 @@ def ending(history: str) -> dict[str, Any] | None:
     if _TOO_LONG.search(rest):
         partial = _reply_in(rest)
         said = "it reached its limit of output tokens" if partial else "the conversation no longer fits in its context"
-        failure = {"last_assistant_message": said, "error": "max_output_tokens" if partial else None}
+        failure = {"last_assistant_message": said, "error": "reason: max_output_tokens" if partial else None}
         return {"hook_event_name": "StopFailure", "partial_reply": partial, **failure}
     if errors := _ERROR.findall(rest):
         code = _CODES.get(errors[-1].partition(":")[0])
