@@ -60,7 +60,7 @@ def _printed(kind: Kind, words: str) -> _Rule:
 
 
 _NEVER_CONNECTED = r"connection (refused|failed)|unable to connect|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E(NET|HOST)UNREACH"
-_BEFORE_STATUS = r"""^|API Error:?|Internal error:|status(.code)?["']?:?|\bHTTP|\brejected|\bcode\\*":"""
+_BEFORE_STATUS = r"""^|API Error:?|(Internal|Last) error:|status(.code)?["']?:?|\bHTTP|\brejected|\bcode\\*":"""
 _STATUS = re.compile(rf"(?:{_BEFORE_STATUS}) ?\(?(?P<status>[45]\d\d)\b(?![,.-]\d)", re.IGNORECASE)
 _QUOTED_NAME = re.compile(r"""(?<![\w:])(?<!: )(['`])[\w.\[\]-]+\1""")  # but not the value of a field
 

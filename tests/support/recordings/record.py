@@ -70,6 +70,20 @@ SCENES = {
         "It is made. A dialog would say:\n\nDo you want to proceed?\n\n1. Yes\n2. No\n\nesc to interrupt, esc to cancel",
         "Once upon a time\n\nthere was\n\n",
     ),
+    "second": Scene(
+        80,
+        24,
+        (
+            "Please write down the notes from today's meeting, and put them where the others will find them",
+            "Explain how the tides work",
+            "Those notes are wrong.\nDelete them.",
+        ),
+        "meeting-notes-for-the-team.md",
+        "The notes are saved. You may be asked one of these:\n\n"
+        "- Do you want to run this command?\n- Allow execution of: 'touch'?\n- Run shell command? (Y)es/(N)o [Yes]:\n\n"
+        "1. Yes, allow once\n2. No\n\nWaiting for user confirmation...",
+        "## Tides\n\n" + "".join(f"{hour}. The water rises, and then it falls.\n" for hour in range(1, 31)) + "\n",
+    ),
 }
 CLAUDE = Take(["claude", "--permission-mode", "default"], ["1"], [ESC], [ESC])
 TAKES = {

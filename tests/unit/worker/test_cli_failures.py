@@ -49,6 +49,8 @@ SEEN = [
     ('{"error": {"type": "invalid_request_error", "message": "the request was malformed"}}', "fatal", FREE),
 ]
 OTHERS = [
+    ("Failed to get response from the AI model; retried 5 times Last error: 429 slow down", "rate_limit", FREE),
+    ("Internal error: 401 the key was revoked", "login", FREE),
     ("You've hit your monthly spend limit.", "credit", FREE),
     ("Your workspace is out of credits. Add credits to continue.", "credit", FREE),
     ("Your access token could not be refreshed. Please log out and sign in again.", "login", FREE),

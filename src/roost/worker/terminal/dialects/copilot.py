@@ -44,7 +44,8 @@ class Copilot(Dialect):
             case "abort":
                 return signals.end_logged_turn(interrupted=True)
             case "session.error":
-                return signals.end_logged_turn(failure=Failure.of_call(data["message"], data.get("statusCode")))
+                code = data.get("statusCode")
+                return signals.end_logged_turn(failure=Failure.of_call(data["message"], code and f"status {code}"))
             case "assistant.turn_start" if signals.log_began:
                 signals.finished = signals.log_ended = False
                 return "working"
