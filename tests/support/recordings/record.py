@@ -1,14 +1,15 @@
 """Records real coding CLIs against the scripted server, for test_recordings.py.
 
     .ci/install-components node clis moreclis copilot qwen aider
-    python tests/support/recordings/record.py [--scene SCENE] [NAME...]
+    python tests/support/recordings/record.py [NAME...]
 
 Each NAME.cast.gz is an asciicast v2. Its markers give the true state from that moment on. They are derived by this
 script from the keys that it sends and the moments at which it lets the server answer, never from the screen. The pauses
 are part of what is recorded. Use a quiet machine, since a CLI that lags by over half a second makes the markers wrong.
+
+NAME-second scores rules on a scene that they were not written from. Record it again after any change to those rules.
 """
 
-import argparse
 import codecs
 import gzip
 import json
@@ -50,7 +51,7 @@ class Scene(NamedTuple):
 
 
 class Take(NamedTuple):
-    """How to run one CLI, and the scene in which its recording here was made."""
+    """How to run one CLI, and in which scene."""
 
     argv: list[str]
     approve: list[str]
@@ -59,6 +60,7 @@ class Take(NamedTuple):
     scene: str = "first"
     clear: tuple[str, ...] = ()  # for one that puts an interrupted message back in the box
     dialect: str | None = None  # one that changes settings that show on the screen
+    true_colour: bool = True  # as in a terminal of Roost's
 
 
 SCENES = {
@@ -95,6 +97,8 @@ TAKES = {
     "qwen": Take(["qwen", "--approval-mode", "default"], ["1"], [ESC], [ESC], clear=(CTRL_U,), dialect="qwen"),
     "aider": Take(["aider"], ["y", "\r"], [CTRL_C], ["n", "\r"], dialect="aider"),
 }
+TAKES["copilot-256"] = TAKES["copilot"]._replace(true_colour=False)  # it then draws another input box
+TAKES |= {f"{name}-second": TAKES[name]._replace(scene="second") for name in ("copilot", "qwen", "aider")}
 
 
 class Terminal:
@@ -207,15 +211,15 @@ def perform(terminal, cli, model, take, scene):
     assert made.exists()
 
 
-def record(name, scene_name):
+def record(name):
     take = TAKES[name]
-    scene = SCENES[scene_name or take.scene]
+    scene = SCENES[take.scene]
     PLACE.mkdir()
     try:
         with loopback_only(), ScriptedModel() as model:
             setting = Roost(PLACE, model)
             cli = Cli(take.argv[0], setting)
-            env = setting.env | {"TERM": "xterm-256color", "COLORTERM": "truecolor"}  # as Roost starts it
+            env = setting.env | {"TERM": "xterm-256color"} | ({"COLORTERM": "truecolor"} if take.true_colour else {})
             load_dialect(take.dialect)().install_hooks("true", env, [])
             size = scene.columns, scene.rows
             terminal = Terminal(take.argv, setting.work, env, size, answers_probe=not name.endswith("-unprobed"))
@@ -232,9 +236,5 @@ def record(name, scene_name):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--scene", choices=SCENES)
-    parser.add_argument("names", nargs="*")
-    arguments = parser.parse_args()
-    for name in arguments.names or TAKES:
-        record(name, arguments.scene)
+    for name in sys.argv[1:] or TAKES:
+        record(name)

@@ -15,7 +15,13 @@ from roost.worker.terminal.turn_signals import TurnSignals
 
 PATCH = "apply_patch"
 _COMMANDS = ("bash", "shell", "exec_command", "run_shell_command")
-_FILE_TOOLS = {"write": "write_file", "edit": "edit_file", "multiedit": "edit_file", "read": "read_file"}
+_FILE_TOOLS = {
+    "write": "write_file",
+    "write_file": "write_file",
+    "edit": "edit_file",
+    "multiedit": "edit_file",
+    "read": "read_file",
+}
 STATES: dict[str, tuple[State, Reason | None]] = {
     "UserPromptSubmit": ("working", None),
     "PermissionRequest": ("blocked", "approval"),
