@@ -5,10 +5,11 @@ import threading
 import pytest
 
 from harness import alive, kill, until
-from roost.testing import HttpError, Reply
+from roost.testing import HttpError, Reply, call
 
 pytestmark = pytest.mark.timeout(180)
 TERMINALS = ["copilot", "qwen", "aider"]
+SCREENFUL = "".join(f"- point {number}\n" for number in range(60))  # so that a scroll bar is drawn beside a dialog
 each_terminal = pytest.mark.parametrize("name", TERMINALS)
 each_way = pytest.mark.parametrize(("name", "kind"), [*((name, "terminal") for name in TERMINALS), ("qwen", "acp")])
 
@@ -101,7 +102,7 @@ def test_a_command_runs_only_when_it_is_approved_or_allowed(roost, clis, name, k
     command = "echo 'a  b' | tee made.txt"
     cli.script(
         {
-            "make-it": [cli.shell(command), "Made."],
+            "make-it": [Reply(SCREENFUL, [cli.shell(command)]), "Made."],
             "do-the-usual": [cli.shell("mkdir usual"), "As usual."],
             "spoil-it": [cli.shell("touch spoiled.txt"), "I was refused."],
             "come-back": ["I am back."],
@@ -126,6 +127,25 @@ def test_a_command_runs_only_when_it_is_approved_or_allowed(roost, clis, name, k
     assert outcome(roost, message)[0] == "cancelled"
     assert outcome(roost, send(roost, "come-back")) == ("ok", "I am back.")
     assert not (roost.work / "spoiled.txt").exists() and not fleet.requests()
+
+
+def test_qwen_asks_before_it_writes_a_file_and_takes_an_answer_to_its_question(roost, clis):
+    cli, fleet, file = clis("qwen"), roost.fleet, roost.work / "new.txt"
+    options = [{"label": "Red", "description": "Warm"}, {"label": "Blue", "description": "Cold"}]
+    question = {"header": "Colour", "question": "Which colour?", "options": options, "multiSelect": False}
+    write = Reply(SCREENFUL, [call("write_file", file_path=str(file), content="some words\n")])
+    cli.script({"write-it": [write, call("ask_user_question", questions=[question]), "Thanks."]})
+
+    request = asked(roost, message := spawn(roost, "qwen", "write-it"))
+    assert "new.txt" in request.text and "some words" in request.text and not file.exists()
+    fleet.approve(request.id)
+    assert roost.wait(message).reason == "question"
+    (request,) = fleet.requests()
+    assert request.kind == "question" and "Which colour?" in request.text
+    fleet.answer(request.id, "Blue")
+    assert outcome(roost, message) == ("ok", "Thanks.")
+    assert cli.heard("Blue", "result") == 1 and file.read_text() == "some words\n"
+    assert [event.data["name"] for event in roost.events("tool.finished")] == ["write_file"]
 
 
 def test_aider_runs_a_suggested_command_only_when_it_is_approved(roost, clis):

@@ -73,18 +73,18 @@ SCENES = {
         "Once upon a time\n\nthere was\n\n",
     ),
     "second": Scene(
-        80,
-        24,
+        72,
+        26,
         (
-            "Please write down the notes from today's meeting, and put them where the others will find them",
-            "Explain how the tides work",
-            "Those notes are wrong.\nDelete them.",
+            "Start a list of what we need for the journey, and keep it somewhere that we will both look",
+            "Describe every station on the way",
+            "We are staying at home.\nThrow the list away.",
         ),
-        "meeting-notes-for-the-team.md",
-        "The notes are saved. You may be asked one of these:\n\n"
-        "- Do you want to run this command?\n- Allow execution of: 'touch'?\n- Run shell command? (Y)es/(N)o [Yes]:\n\n"
+        "things-to-pack-for-the-journey.md",
+        "The list is there. You may see one of these:\n\n"
+        "- Do you want to run this command?\n- Allow execution of: 'rm'?\n- Run shell command? (Y)es/(N)o [Yes]:\n\n"
         "1. Yes, allow once\n2. No\n\nWaiting for user confirmation...",
-        "## Tides\n\n" + "".join(f"{hour}. The water rises, and then it falls.\n" for hour in range(1, 31)) + "\n",
+        "# Stations\n\n" + "".join(f"- Number {stop} has **two** platforms.\n" for stop in range(40)) + "\n> Or so\n\n",
     ),
 }
 CLAUDE = Take(["claude", "--permission-mode", "default"], ["1"], [ESC], [ESC])

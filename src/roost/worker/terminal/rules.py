@@ -16,7 +16,7 @@ _PROMPT = re.compile(rf"(?:(?:{_SIGN}|(?<!\d)%|^(?i:you|user|human|prompt|input)
 _CHOOSING = re.compile(r"\?|\b(choose|choice|select|pick|option|which)", re.IGNORECASE)
 _SECRET = re.compile(r"(password|passphrase|api key|token)[^:\n]*:\s*$", re.IGNORECASE)
 _PAUSE = re.compile(r"press (any key|enter|return|\[?enter)|\b(log ?in|sign in) to continue", re.IGNORECASE)
-_FRAME = re.compile(r"^[\s│┃╭╮╰╯─]+|[\s│┃╭╮╰╯─]+$", re.MULTILINE)
+_FRAME = re.compile(r"^[\s│┃╭╮╰╯─]+|[\s│┃╭╮╰╯─█]+$", re.MULTILINE)
 
 
 class ScreenMatch(NamedTuple):
