@@ -52,7 +52,8 @@ def replay(name, *, with_osc):
     ("name", "with_osc"),
     [
         *product(["claude", "codex"], [True, False]),
-        *product(["claude-unprobed", "opencode", "copilot", "qwen", "aider"], [False]),
+        *product(["claude-unprobed", "opencode", "copilot", "copilot-256", "qwen", "aider"], [False]),
+        *product(["copilot-second", "qwen-second", "aider-second"], [False]),
     ],
 )
 def test_the_state_is_right_99_percent_of_the_time_and_a_dialog_never_passes_for_rest(name, with_osc):
