@@ -174,6 +174,15 @@ def test_aider_runs_a_suggested_command_only_when_it_is_approved(roost, clis):
     assert not (roost.work / "spoiled.txt").exists() and not fleet.requests()
 
 
+def test_every_call_is_counted_when_aider_asks_again_by_itself(roost, clis):
+    cli = clis("aider")
+    roost.model.inject("new.txt\n```\n<<<<<<< SEARCH\nan edit with no end\n```")
+    receipt = roost.wait(spawn(roost, "aider", "go"))
+    assert (receipt.status, receipt.reply, len(cli.requests)) == ("ok", "Done.", 2)
+    first, second = (event.data["usage"]["input_tokens"] for event in roost.events("usage.reported"))
+    assert 0 < first < second and receipt.input_tokens == first + second
+
+
 @each_terminal
 def test_a_question_of_trust_or_set_up_is_left_to_a_person_even_when_approval_is_automatic(roost, clis, name):
     cli, fleet = clis(name, trusted=False), roost.fleet

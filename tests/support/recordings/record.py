@@ -7,7 +7,7 @@ Each NAME.cast.gz is an asciicast v2. Its markers give the true state from that 
 script from the keys that it sends and the moments at which it lets the server answer, never from the screen. The pauses
 are part of what is recorded. Use a quiet machine, since a CLI that lags by over half a second makes the markers wrong.
 
-NAME-second scores rules on a scene that they were not written from. Record it again after any change to those rules.
+NAME-second scores rules on a scene that they were not written from. After a change to them, write a new scene.
 """
 
 import codecs
@@ -69,7 +69,8 @@ SCENES = {
         30,
         ("Make a file", "Tell a long story", "Remove the file"),
         "made.txt",
-        "It is made. A dialog would say:\n\nDo you want to proceed?\n\n1. Yes\n2. No\n\nesc to interrupt, esc to cancel",
+        "It is made. A dialog would say:\n\nDo you want to proceed?\n\n1. Yes\n2. No\n\n"
+        "esc to interrupt, esc to cancel",
         "Once upon a time\n\nthere was\n\n",
     ),
     "second": Scene(

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-# The history is Markdown. Aider ends the user's lines and its own notes with two spaces, and writes replies as they are.
+# The history is Markdown. Aider ends the user's lines and its own notes with two spaces, but not the lines of a reply.
 _PROMPT = re.compile(r"^#### .*  \n", re.MULTILINE)
 _NOTE = re.compile(r"^>(?: .*)?  \n", re.MULTILINE)
 _ANSWERED = re.compile(r"^> Tokens: .* received\..*  \n", re.MULTILINE)
@@ -47,13 +47,13 @@ def ending(history: str) -> dict[str, Any] | None:
 
 
 def usage(history: str, events: str) -> dict[str, Any]:
-    """Return the hook's fields for the tokens of the last call, which has none if it failed."""
-    rows = [json.loads(line) for line in events.splitlines() if '"message_send' in line]
-    if not rows or rows[-1]["event"] != "message_send":
-        return {}
-    call, counts = str(len(rows)), rows[-1]["properties"]
+    """Return the hook's fields for the tokens of every answered call since the last prompt."""
+    answered = len(_ANSWERED.findall(_PROMPT.split(history)[-1]))  # it asks again by itself if an edit does not apply
+    sent = [json.loads(line)["properties"] for line in events.splitlines() if '"message_send"' in line]
+    calls = list(enumerate(sent))[-answered:] if answered else []
     model = next(reversed(_MODEL.findall(history)), None)  # the log hides the names of most models
-    return {"usage": {call: (counts["prompt_tokens"], counts["completion_tokens"], 0, 0)}, "models": {call: model}}
+    counts = {str(number): (call["prompt_tokens"], call["completion_tokens"], 0, 0) for number, call in calls}
+    return {"usage": counts, "models": dict.fromkeys(counts, model)}
 
 
 def _reply_in(text: str) -> str:
