@@ -22,7 +22,7 @@ def test_an_earlier_reply_does_not_end_a_new_message():
 
 
 def test_a_reply_keeps_its_quotations_and_loses_the_notes_of_a_retry():
-    retry = "> litellm.RateLimitError: slow down  \n> Retrying in 0.2 seconds...  \n"
+    retry = "> litellm.RateLimitError: slow\ndown  \n> Retrying in 0.2 seconds...  \n"
     signals = signals_after(f"{retry}\nIt says:\n\n> a quotation\n\nSo.\n\n{TOKENS}> Applied edit to a.py  \n")
     assert (signals.finished, signals.failure, signals.reply) == (True, None, "It says:\n\n> a quotation\n\nSo.")
 

@@ -14,6 +14,7 @@ from typing import Any
 # The history is Markdown. Aider ends the user's lines and its own notes with two spaces, but not the lines of a reply.
 _PROMPT = re.compile(r"^#### .*  \n", re.MULTILINE)
 _NOTE = re.compile(r"^>(?: .*)?  \n", re.MULTILINE)
+_FIRST_NOTES = re.compile(r"\A(?:>.*?  \n)*", re.DOTALL)  # one may have several lines; a reply begins with a blank one
 _ANSWERED = re.compile(r"^> Tokens: .* received\..*  \n", re.MULTILINE)
 _INTERRUPTED = re.compile(r"^> \^C again to exit  $", re.MULTILINE)
 _TOO_LONG = re.compile(r"^> Model .* has hit a token limit!  $", re.MULTILINE)
@@ -58,8 +59,7 @@ def usage(history: str, events: str) -> dict[str, Any]:
 
 def _reply_in(text: str) -> str:
     """Return the text without the notes before and after it. One in its midst is a quotation."""
-    note = rf"(?:{_NOTE.pattern})"
-    lines = re.sub(rf"\A{note}*", "", text, flags=re.MULTILINE).splitlines(keepends=True)
+    lines = _FIRST_NOTES.sub("", text).splitlines(keepends=True)
     while lines and _NOTE.fullmatch(lines[-1]):
         lines.pop()
     return "".join(lines).strip()
