@@ -146,10 +146,10 @@ def test_a_parent_gains_no_host_through_its_childs_profile(roost, internet):
     (roost.home / "profiles/sh.toml").write_text(f'hosts = ["{site.host}"]')
     (roost.work / "fetch").write_text(fetch(site.page) + " > fetched")
     spec = {"runtime": "sandbox", "allow_hosts": ["example.com"]}
-    roost.run(call("spawn", kind="terminal", program="sh", task="sh fetch"), "Done.", **spec)
+    roost.model.inject(call("spawn", kind="terminal", program="sh", task="sh fetch"))
+    assert roost.run(**spec).status == "ok"
     assert "not in allow_hosts" in (roost.work / "fetched").read_text()
-    (roost.work / "fetched").unlink()
-    assert (receipt := roost.run(name="b", text="sh fetch", kind="terminal", program="sh", **spec)).ended_at, receipt
+    roost.run(name="b", text="sh fetch", kind="terminal", program="sh", **spec)
     assert (roost.work / "fetched").read_text() == "hello\n"
 
 

@@ -81,14 +81,16 @@ class KeyRoutes:
         held = {*(grant.variable for grant in resolved.grants if grant.variable not in spec.env), *spec.secrets}
         if not (held and spec.kind_traits.runs_in_worker):
             return
-        aliases = (self._source.profile_for(spec) or Profile()).aliases
+        aliases, given = (self._source.profile_for(spec) or Profile()).aliases, resolved.environ | spec.env
 
         def with_aliases(names: list[str]) -> tuple[str, ...]:
             return tuple(dict.fromkeys([*names, *(alias for alias, name in aliases.items() if name in names)]))
 
         for name, provider in self._source.config.providers.items():
             variables = tuple(variable for variable in with_aliases(provider.key_variables) if variable in held)
-            if variables and provider.api != "bedrock":  # whose calls are signed, and in a format of its own
+            # A CLI with its own variable for the URL has no default server.
+            lacks_a_url = any(aliases[alias] == provider.base_url_env and alias not in given for alias in aliases)
+            if variables and not lacks_a_url and provider.api != "bedrock":  # whose calls are signed
                 held -= set(variables)
                 yield _Grant(name, provider, variables, with_aliases(_url_variables(name, provider)))
 
