@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from functools import lru_cache
 
 from roost.config.config import Config
 from roost.core.models import Endpoint, Price
@@ -43,6 +44,7 @@ class Prices:
         return next(same_name, None) or (await self.catalog.lookup_by_name(name)).price
 
 
+@lru_cache(maxsize=256)
 def program_key(program: str) -> str:
     is_a_class = re.fullmatch(r"/.*\.py:\w+", program)  # whose path is not quoted
     return f"program:{os.path.basename(program if is_a_class else shlex.split(program)[0])}"

@@ -337,6 +337,7 @@ class Supervisor:
         return Gateway(
             CallServices(
                 self.store,
+                self.config_source,
                 self._keyring,
                 self._routes,
                 self._model_client,

@@ -236,6 +236,16 @@ def test_a_refused_key_waits_for_another(roost, server):
     assert answer(connection).status == 200
 
 
+def test_a_secret_that_is_removed_is_no_longer_sent(roost, server):
+    program = Program(roost)
+    assert program.call().status == 200
+    roost.fleet.remove_secret("ANTHROPIC_API_KEY")
+    held = program.begin("anthropic")
+    assert "roost secret set ANTHROPIC_API_KEY" in until(lambda: roost.fleet.result(program.message).waiting_on)
+    held.close()
+    assert len(server.calls) == 1
+
+
 def test_a_held_call_gives_up_with_its_message(roost, server):
     program = Program(roost, max_wait=0.1)
     server.faults.extend([(429, "You have hit your usage limit")] * 2)

@@ -32,9 +32,13 @@ class ConfigSource:
 
     async def refresh(self) -> None:
         """Reloads if the config has changed. A broken one is ignored, so that agents stay reachable."""
-        if await asyncio.to_thread(_version_of, self._home.config) != self._version:
+        if await asyncio.to_thread(self.is_stale):
             with contextlib.suppress(RoostError):
                 await self.reload()
+
+    def is_stale(self) -> bool:
+        """Whether the file has changed since it was read. It blocks."""
+        return _version_of(self._home.config) != self._version
 
     def profile_for(self, spec: Spec) -> Profile | None:
         """Returns the profile of the CLI that the agent runs, if it has one."""

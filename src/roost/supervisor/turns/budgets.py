@@ -152,6 +152,11 @@ class Budgets:
                 await competing.released.wait()
 
     async def _caps(self, agent_id: str) -> list[_Cap]:
+        def read(db: Queries) -> list[_Cap] | None:
+            return None if self._source.is_stale() else _caps(db, agent_id, self._source.config)
+
+        if (caps := await self._store.read(read)) is not None:  # with one trip to a thread
+            return caps
         await self._source.refresh()
         return await self._store.read(lambda db: _caps(db, agent_id, self._source.config))
 

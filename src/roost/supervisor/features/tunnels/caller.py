@@ -25,7 +25,8 @@ from roost.store.transaction import Transaction
 from roost.supervisor.hosted.program import HostedProgram
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import endings, posting, waits
-from roost.supervisor.specs.key_routes import KeyRoutes
+from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.key_routes import KeyRoutes, Upstream
 from roost.supervisor.turns.model_calls import ModelCalls
 from roost.supervisor.workers.pool import Workers
 from roost.system.background import Background
@@ -40,6 +41,7 @@ class CallServices(NamedTuple):
     """The parts of the supervisor that a call through the gateway uses."""
 
     store: Store
+    source: ConfigSource
     keyring: Keyring
     routes: KeyRoutes
     client: ModelClient
@@ -62,6 +64,8 @@ class Caller:
         self.refusals = 0  # at a cap, since the last call that was let through
         self._stopped_at = 0.0  # when it was told of that cap, by the monotonic clock
         self._blocked_by: Model | None = None  # the last call to block a message, unless that was before a restart
+        self._upstreams: dict[tuple[str, bool], Upstream] = {}
+        self._routed_for: object = None
         self._services = services
         self._store = services.store
         self._key_arrived = asyncio.Event()
@@ -78,6 +82,19 @@ class Caller:
             return db.agent(self.agent_id), head if head and not head.between_turns else None
 
         return await self._store.read(read)
+
+    def upstream(self, agent: AgentRow, provider: str, *, as_bearer: bool) -> Upstream | None:
+        """As `KeyRoutes.upstream`, but worked out again only if a key, the config or the agent has changed."""
+        if self._routed_for != agent.resolved_json:
+            self._routed_for, self._upstreams = agent.resolved_json, {}
+        if (provider, as_bearer) not in self._upstreams:
+            if not (found := self._services.routes.upstream(agent.resolved, provider, as_bearer=as_bearer)):
+                return None
+            self._upstreams[provider, as_bearer] = found
+        return self._upstreams[provider, as_bearer]
+
+    def forget_routes(self) -> None:
+        self._upstreams = {}
 
     def waiting(self, what: str) -> contextlib.AbstractContextManager[None]:
         """Shows a short wait on the running message."""
@@ -147,6 +164,7 @@ class Caller:
             if (head := db.head(self.agent_id, MAIN_CHAT)) and head.cause == "login":
                 posting.retry_blocked(db, self.agent_id)
 
+        self.forget_routes()
         arrived, self._key_arrived = self._key_arrived, asyncio.Event()
         arrived.set()
         if (program := self._services.programs.at_hand(self.agent_id)) and program.held_calls:

@@ -36,6 +36,7 @@ class Gateway:
         self._callers: dict[Handle, Caller] = {}
         self._answering: set[asyncio.Task[object]] = set()
         services.keyring.changed.connect(self._on_key)
+        services.source.reloaded.connect(self._on_config)
 
     def accept(self, agent_id: str, handle: Handle, connect: Connect) -> asyncio.Protocol:
         if handle not in self._callers:
@@ -52,6 +53,10 @@ class Gateway:
         await asyncio.gather(*self._answering, return_exceptions=True)
         for caller in list(self._callers.values()):
             await caller.close()
+
+    def _on_config(self) -> None:
+        for caller in self._callers.values():
+            caller.forget_routes()
 
     def _on_key(self) -> None:
         for caller in self._callers.values():

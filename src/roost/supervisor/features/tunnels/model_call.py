@@ -51,6 +51,7 @@ class ModelCall:
         self._incoming = incoming
         self._relay = Relay(incoming, services.client.transport, services.keyring.redactor.mask, self._tell_of)
         self._model = ""
+        self._told: CallStatus | None = None
         self._trouble: Cause | None = None
         self._retries = self._waits = 0
         self._room_for_output = _OUTPUT_TOKENS  # beside this request's input, in the model's context
@@ -79,7 +80,8 @@ class ModelCall:
         )
         if request.uncountable:
             raise Refused(400, f"{request.uncountable}: the cost of such a call could not be counted; leave it out")
-        self._tell_of(request.model)
+        self._model = request.model
+        asyncio.get_running_loop().call_soon(self._tell_of, request.model)  # while the store is read
         agent, message = await self._look()
         while True:
             if message and message.cause and self._caller.must_wait(message, (self._incoming.provider, request.model)):
@@ -190,15 +192,16 @@ class ModelCall:
 
     def _upstream(self, agent: AgentRow) -> Upstream:
         provider, as_bearer = self._incoming.provider, self._incoming.key_header == "authorization"
-        if upstream := self._services.routes.upstream(agent.resolved, provider, as_bearer=as_bearer):
+        if upstream := self._caller.upstream(agent, provider, as_bearer=as_bearer):
             return upstream
         raise Refused(404, f"this agent has no key of a provider {provider[:80]!r}; use the base URL that it was given")
 
     def _tell_of(self, model: str, *, is_held: bool = False) -> None:
         """Tells the worker how the call stands, and that this model's usage is counted here."""
-        self._model = self._model or model
-        if self._model:
-            self._caller.handle.send(CallStatus(self._incoming.tunnel, model, is_held, self._trouble))
+        status = CallStatus(self._incoming.tunnel, model, is_held, self._trouble)
+        if self._model and status != self._told:
+            self._caller.handle.send(status)
+            self._told = status
 
     @contextlib.contextmanager
     def _held(self) -> Iterator[None]:

@@ -108,7 +108,7 @@ class Relay:
     async def _stream(
         self, reply: aiohttp.ClientResponse, passed: headers.Pairs, meter: Meter, silence: asyncio.Timeout, key: Key
     ) -> None:
-        size, now = 0, asyncio.get_running_loop().time
+        size, renewed, now = 0, 0.0, asyncio.get_running_loop().time
         while True:
             chunk = await reply.content.readany()
             if (size := size + len(chunk)) > limits.MODEL_REPLY_BYTES:
@@ -124,8 +124,8 @@ class Relay:
             if meter.is_over or not chunk:
                 break
             await self.response.write(chunk)
-            if meter.written > written:  # a keep-alive is no progress
-                silence.reschedule(now() + limits.MODEL_SILENCE_S)
+            if meter.written > written and now() > renewed + 1:  # a keep-alive is no progress, and a timer is costly
+                silence.reschedule((renewed := now()) + limits.MODEL_SILENCE_S)
         self._end = chunk
         if not reply.content.at_eof():
             with contextlib.suppress(TimeoutError, aiohttp.ClientError):
