@@ -19,6 +19,7 @@ from benchmarks.workload import Invalid
 APIS = {"messages": "Messages", "chat": "Chat Completions"}
 # Each with its title, its target, and whether that is a ratio to the peer.
 ROWS = {
+    "slow": ("CPU per call, a piece every 25 ms", 0.2, True),
     "paced": ("CPU per call, a piece every 5 ms", 0.2, True),
     "burst": ("CPU per call, all pieces at once", 0.2, True),
     "first byte": ("Added to the first byte", 3, False),

@@ -60,7 +60,7 @@ async def sample(front: Front, provider: Front, api: str) -> dict[str, float]:
 
     async def one_of_many(number: int) -> float:
         await asyncio.sleep(number / STREAMS)
-        return (await call(session, front, api, 0.04)).longest_delay_s
+        return (await call(session, front, api, *((0.04,) if number % 10 else (0.005, 8 * PIECES)))).longest_delay_s
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         for _ in range(10):
@@ -70,6 +70,7 @@ async def sample(front: Front, provider: Front, api: str) -> dict[str, float]:
         return {
             "first byte": 1000 * (through - direct),
             "paced": await cpu_per_call(0.005, 15),
+            "slow": await cpu_per_call(0.025, 3),
             "burst": await cpu_per_call(0, 100),
             "stall": 1000 * max(await asyncio.gather(*map(one_of_many, range(STREAMS)))),
         }

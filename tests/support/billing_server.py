@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import time
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -22,9 +23,12 @@ class BillingServer(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.pace = 0.0  # seconds between the events of a stream
         self.output = 1000
         self.key = KEY
         self.faults = deque()  # a status and a message, for each of the next requests
@@ -187,6 +191,7 @@ class _Handler(BaseHTTPRequestHandler):
         for piece in (*pieces, b""):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
             self.server.finish.wait()
+            time.sleep(self.server.pace)
 
     def _head(self, status, headers):
         self.send_response(status)

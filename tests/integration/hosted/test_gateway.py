@@ -9,6 +9,7 @@ import pytest
 import fake_cli
 import gateway_calls
 from billing_server import FORMATS, KEY, OUTPUT_USD, BillingServer, limit_in, reply_to, request_for
+from certificates import issue_chain
 from gateway_calls import Program, answer, create
 from harness import alive, until
 from python_agents import say
@@ -76,6 +77,18 @@ def test_a_profile_that_merely_names_the_variables_is_metered_and_capped(roost, 
     receipt = fake_cli.say(roost, f'env > seen; python -c "{code}"')
     assert receipt.cost_usd == pytest.approx(server.usd) and server.usd > 0
     assert "x-also: roost-" in (seen := (roost.work / "seen").read_text()) and KEY not in seen
+
+
+def test_a_fast_stream_over_tls_arrives_whole_and_leaves_its_connection_usable(roost):
+    with BillingServer(issue_chain(roost.outside)) as server:
+        roost.env["SSL_CERT_FILE"] = str(roost.outside / "root.crt")
+        gateway_calls.use(roost, server)
+        program, server.pace = Program(roost), 0.002
+        events, _ = reply_to("anthropic", {}, 100, 20)
+        for _ in range(2):
+            server.events.append([*events[:2], *[events[2]] * 100, *events[3:]])
+            assert program.call().data == server.calls[-1].reply
+        assert (program.finish().output_tokens, len(server.calls)) == (40, 2)
 
 
 def test_side_routes_are_open_and_free_and_no_other_is(roost, server):

@@ -21,6 +21,8 @@ from roost.providers.transport import Attempt, ModelTransport, read_error_body
 from roost.supervisor.specs.key_routes import Upstream
 
 _LINGER_S = 0.25  # for the end of a body after its last event, which lets the connection be used again
+_GATHER_S = 0.025
+_QUICK_S, _QUICK_PIECES = _GATHER_S / 2, 5  # so many in a row, each so soon after the last, make a stream a fast one
 _TOO_LONG = f"the reply is over the limit of {limits.MODEL_REPLY_BYTES // limits.MIB} MiB"
 
 
@@ -108,9 +110,9 @@ class Relay:
     async def _stream(
         self, reply: aiohttp.ClientResponse, passed: headers.Pairs, meter: Meter, silence: asyncio.Timeout, key: Key
     ) -> None:
-        size, renewed, now = 0, 0.0, asyncio.get_running_loop().time
+        pieces, size, renewed, now = _Pieces(reply), 0, 0.0, asyncio.get_running_loop().time
         while True:
-            chunk = await reply.content.readany()
+            chunk = await pieces.next()
             if (size := size + len(chunk)) > limits.MODEL_REPLY_BYTES:
                 raise ModelError("fatal", _TOO_LONG)
             written = meter.written
@@ -136,6 +138,31 @@ class Relay:
         if not self._is_named and (model := model_in(start)):
             self._is_named = True
             self._on_model(model)
+
+
+class _Pieces:
+    """Reads a stream. It lets a fast one gather in the socket, since waking up costs far more than a piece does."""
+
+    def __init__(self, reply: aiohttp.ClientResponse) -> None:
+        self._reply = reply
+        self._quick = 0
+
+    async def next(self) -> bytes:
+        connection, now = self._reply.connection, asyncio.get_running_loop().time
+        if ready := self._reply.content.read_nowait():
+            return ready
+        if self._quick >= _QUICK_PIECES and connection and (transport := connection.transport):
+            transport.pause_reading()
+            try:
+                await asyncio.sleep(_GATHER_S)
+            finally:
+                if not transport.is_closing():
+                    transport.resume_reading()
+        began = now()
+        piece = await self._reply.content.readany()
+        is_quick = now() - began < _QUICK_S and (self._quick < _QUICK_PIECES or piece.count(b"data:") > 1)
+        self._quick = self._quick + 1 if is_quick else 0
+        return piece
 
 
 def _without(key: Key, data: bytes) -> bytes:
