@@ -130,13 +130,17 @@ def test_codex_finds_the_gateway_whichever_layer_of_its_settings_names_the_provi
 
 
 @pytest.mark.parametrize("program", ["claude", "codex -m scripted"])
-def test_under_a_list_a_cli_makes_no_update_checks(roost, clis, program):
+def test_under_a_list_a_cli_makes_no_update_checks_and_its_model_hears_why_a_host_is_refused(roost, clis, program):
     cli = clis(program.split()[0])
     roost.env = {name: value for name, value in roost.env.items() if "DISABLE" not in name}
-    cli.script({"do-it": [cli.shell("true"), "Finished."]})
+    fetch = """python3 -c 'import urllib.request as r; r.urlopen("https://unlisted.example/")' 2> /dev/null"""
+    cli.script({"do-it": [cli.shell(fetch), "Finished."]})
     receipt = roost.run(text="do-it", kind="terminal", program=program, runtime="sandbox", allow_hosts=["example.com"])
     tips = {"raw.githubusercontent.com:443"} if cli.name == "codex" else set()  # no setting turns these off
-    assert receipt.status == "ok" and {request.pattern for request in roost.fleet.requests()} <= tips
+    assert receipt.status == "ok" and {request.pattern for request in roost.fleet.requests()} - tips == {
+        "unlisted.example:443"
+    }
+    assert "unlisted.example:443 is not in allow_hosts" in json.dumps(cli.requests[-1].body)
 
 
 @pytest.mark.parametrize("name", ["copilot", "qwen", "aider"])

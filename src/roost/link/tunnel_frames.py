@@ -10,6 +10,7 @@ from roost.core.failures import Cause
 GATEWAY_URL = "{roost-gateway}"
 GATEWAY_TOKEN = "{roost-token}"
 PROXY_URL = "{roost-proxy}"
+PROXY_VARIABLE = "ROOST_PROXY"  # set beside the usual ones, which could name any proxy
 # The ports of the host's loopback that the worker is to offer on its own, separated by commas.
 HOST_PORTS_VARIABLE = "ROOST_HOST_PORTS"
 # How the proxy's status line begins when it refuses a host. The reason follows.

@@ -117,7 +117,7 @@ class Server:
     def _new_host(self, channel: Link) -> "Host":
         from roost.worker.hosting.host import Host
 
-        return Host(self._children, channel, self._ports.calls)
+        return Host(self._children, channel, self._ports)
 
     def _new_extensions(self) -> "ExtensionJobs":
         from roost.worker.extensions.jobs import ExtensionJobs

@@ -30,7 +30,9 @@ def find(db: Queries, agent_id: str, entry: str) -> Request | None:
 def ask(db: Transaction, agent_id: str, entry: str, why: str) -> None:
     if may_ask(db, agent_id, entry) and (agent := db.agent(agent_id)):
         ancestors = ", ".join(each.name for each in _those_lacking(db, agent_id, entry) if each.id != agent_id)
-        text = f"Open {entry}? {why}." + (f" It would be open to {ancestors} too." if ancestors else "")
+        text = f"Open {entry}? {why.replace(f'{entry} is', 'It is')}." + (
+            f" It would be open to {ancestors} too." if ancestors else ""
+        )
         request = _id_of(agent_id, entry)
         db.emit(agent, e.RequestOpened(request, "approval", text, request, HOST_REQUEST, entry))
         for message in db.running(agent_id):

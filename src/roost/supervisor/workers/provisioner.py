@@ -19,7 +19,7 @@ from roost.home.files import ensure_directory
 from roost.home.isolation.logins import saved_login
 from roost.home.isolation.mounts import check_isolation, prepare_home
 from roost.home.layout import Home, file_error
-from roost.link.tunnel_frames import HOST_PORTS_VARIABLE, PROXY_URL
+from roost.link.tunnel_frames import HOST_PORTS_VARIABLE, PROXY_URL, PROXY_VARIABLE
 from roost.link.worker_config import WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress
@@ -170,7 +170,10 @@ def _proxy_variables(spec: Spec) -> dict[str, str]:
     if not spec.uses_proxy:
         return {}
     variables = {"http_proxy": PROXY_URL, "https_proxy": PROXY_URL, "no_proxy": "localhost,127.0.0.1,::1"}
-    variables |= {name.upper(): value for name, value in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}
+    variables |= {name.upper(): value for name, value in variables.items()} | {
+        "NODE_USE_ENV_PROXY": "1",
+        PROXY_VARIABLE: PROXY_URL,
+    }
     if ports := HostList(spec.allow_hosts).loopback_ports:
         variables[HOST_PORTS_VARIABLE] = ",".join(map(str, ports))
     return variables

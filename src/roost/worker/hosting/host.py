@@ -35,18 +35,19 @@ from roost.worker.hosting.logins import is_notional
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.saved_login import install_login
 from roost.worker.hosting.session import HostedSession, InProcessSession, Unstartable
-from roost.worker.network.calls import GatewayCalls
+from roost.worker.network.ports import Ports
 
 
 class Host:
     """Handles the frames for a hosted program, and owns its session and its outbox."""
 
-    def __init__(self, children: Children, channel: Link, calls: GatewayCalls) -> None:
+    def __init__(self, children: Children, channel: Link, ports: Ports) -> None:
         self._children = children
-        self._calls = calls
+        self._calls = ports.calls
         self._calls.on_change = self._on_call
         self._is_counted = False  # the turn's cost is marked as known
-        self._outbox = Outbox(channel, calls)
+        self._outbox = Outbox(channel, ports.calls)
+        self._outbox.take_refusals = ports.take_refusals
         self._outbox.on_status = self._update_stopwatch
         self._session: HostedSession | None = None
         self._last_open: str | None = None

@@ -18,7 +18,7 @@ from roost.system.background import Background
 _READ_TIMEOUT_S = 5.0
 _HOOK_BYTES = 16 * limits.MIB  # a hook carries a tool's whole input and result
 
-Handler = Callable[[Any], Awaitable[object] | None]
+Handler = Callable[[Any], object]
 
 
 class HookListener:

@@ -28,6 +28,7 @@ class Outbox:
         self.notional = False  # the program pays by a subscription
         self.status: ProgramStatus | None = None
         self.on_status: Callable[[], None] = lambda: None
+        self.take_refusals: Callable[[], list[str]] = list  # why the proxy has refused hosts since the last time
         self._channel = channel
         self._calls = calls
         self._notes: deque[Note] = deque()

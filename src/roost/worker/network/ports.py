@@ -77,6 +77,11 @@ class Ports:
         """Returns why the proxy has refused hosts since that time on the loop's clock."""
         return list(dict.fromkeys(reason for at, reason in self._refusals if at >= moment))
 
+    def take_refusals(self) -> list[str]:
+        reasons = self.refusals_since(0)
+        self._refusals.clear()
+        return reasons
+
     async def close(self) -> None:
         for connection in list(self._connections.values()):
             connection.abort()

@@ -14,6 +14,7 @@ from roost.worker.hosting.failure import Failure
 from roost.worker.terminal.turn_signals import TurnSignals
 
 PATCH = "apply_patch"
+REFUSALS = "refusals"  # the question that a hook asks after a tool call, if there is a proxy
 _COMMANDS = ("bash", "shell", "exec_command", "run_shell_command")
 _FILE_TOOLS = {
     "write": "write_file",

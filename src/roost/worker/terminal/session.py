@@ -75,7 +75,8 @@ class TerminalSession:
         if open_frame.resume and command.profile:
             console.loading_until = time.monotonic() + load_dialect(open_frame.profiles[command.profile].log).loading_s
         console.before_verdict, console.after_look = self._read_log, self._publish
-        handlers = {"hook": self._on_hook, "report": self._on_report, **handlers_for(open_frame, outbox)}
+        own = {"hook": self._on_hook, "report": self._on_report, hooks.REFUSALS: self._on_tool_result}
+        handlers = {**own, **handlers_for(open_frame, outbox)}
         try:
             self._listener = HookListener(open_frame.socket, handlers)
             exited = console.pty.start(command.argv, open_frame.dir, command.env, children)
@@ -198,6 +199,12 @@ class TerminalSession:
             self._listener.close()
         self._outbox.note(e.ProgramExited(console.exit))
         console.look()
+
+    def _on_tool_result(self, fields: Any) -> object:
+        """Answer with why the proxy has refused hosts, for the model to read. Most programs print only the status."""
+        if not (text := "\n".join(f"[Roost: {reason}]" for reason in self._outbox.take_refusals())):
+            return None
+        return {"hookSpecificOutput": {"hookEventName": fields.get("hook_event_name"), "additionalContext": text}}
 
     def _on_hook(self, fields: Any) -> None:
         console, hook = self._console, msgspec.convert(fields, hooks.Hook)

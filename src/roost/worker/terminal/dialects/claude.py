@@ -10,8 +10,10 @@ import msgspec
 from roost.core import limits
 from roost.core.models import Usage
 from roost.core.state import State
+from roost.link.tunnel_frames import PROXY_VARIABLE
 from roost.worker.hosting.failure import Failure
 from roost.worker.terminal.dialects import PLUGINS, Dialect, Row, largest_log, text_of
+from roost.worker.terminal.hooks import REFUSALS
 from roost.worker.terminal.turn_signals import TurnSignals
 
 _EVENTS = (
@@ -33,7 +35,9 @@ class Claude(Dialect):
             env["ROOST_HOOK"] = hook
             return ["--plugin-dir", str(PLUGINS / "claude_plugin")]
         handlers = [{"hooks": [{"type": "command", "command": hook}]}]
-        return ["--settings", json.dumps({"hooks": dict.fromkeys(_EVENTS, handlers)})]
+        asking = [{"hooks": [{"type": "command", "command": f"{hook} {REFUSALS}"}]}] if PROXY_VARIABLE in env else []
+        by_event = {event: handlers + (asking if event.startswith("PostToolUse") else []) for event in _EVENTS}
+        return ["--settings", json.dumps({"hooks": by_event})]
 
     def find_log(self, env: Mapping[str, str], session: str | None, pid: int) -> tuple[str, str] | None:
         root = env.get("CLAUDE_CONFIG_DIR") or f"{env.get('HOME', '')}/.claude"

@@ -9,8 +9,10 @@ from msgspec.structs import astuple
 from roost.core import limits
 from roost.core.models import Usage
 from roost.core.state import State
+from roost.link.tunnel_frames import PROXY_VARIABLE
 from roost.worker.hosting.failure import Failure
 from roost.worker.terminal.dialects import Dialect, LoggedCall, Row
+from roost.worker.terminal.hooks import REFUSALS
 from roost.worker.terminal.turn_signals import TurnSignals
 
 _EVENTS = {
@@ -32,10 +34,16 @@ class Codex(Dialect):
     def install_hooks(self, hook: str, env: dict[str, str], user_args: list[str]) -> list[str]:
         """Pass the hooks with their hashes, as Codex runs only trusted ones. The trust lasts for this launch."""
         arguments, trusted = [], []
-        quoted = json.dumps(hook, ensure_ascii=False)
-        for event, key in _EVENTS.items():
+        asking = [("PostToolUse", "post_tool_use", f"{hook} {REFUSALS}")] if PROXY_VARIABLE in env else []
+        for event, key, command in [*((event, key, hook) for event, key in _EVENTS.items()), *asking]:
+            quoted = json.dumps(command, ensure_ascii=False)
             arguments += ["-c", f'hooks.{event}=[{{hooks=[{{type="command",command={quoted}}}]}}]']
-            handler = {"async": False, "command": hook, "timeout": 1 if key == "interrupt" else 600, "type": "command"}
+            handler = {
+                "async": False,
+                "command": command,
+                "timeout": 1 if key == "interrupt" else 600,
+                "type": "command",
+            }
             canonical = json.dumps({"event_name": key, "hooks": [handler]}, separators=(",", ":"), ensure_ascii=False)
             digest = hashlib.sha256(canonical.encode()).hexdigest()
             trusted.append(f'"/<session-flags>/config.toml:{key}:0:0"={{trusted_hash="sha256:{digest}"}}')
