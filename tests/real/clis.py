@@ -120,6 +120,14 @@ class Cli:
         own = f'openai_base_url = "{self._model.url}/v1"'
         config.write_text(config.read_text().replace('model_provider = "scripted"', own))
 
+    def hold_its_own_key(self):
+        """Claude Code or Codex with the key in its own settings, where the gateway cannot stand in for it."""
+        if self.name == "claude":
+            self._write(".claude/settings.json", {"env": {"ANTHROPIC_AUTH_TOKEN": self._model.key}})
+        else:
+            config, own = self.home / ".codex/config.toml", f'experimental_bearer_token = "{self._model.key}"'
+            config.write_text(config.read_text().replace('env_key = "OPENAI_API_KEY"', own))
+
     def subscribe(self):
         """Claude Code believes in a usage limit only if it has a subscriber's token."""
         if self.name == "claude":

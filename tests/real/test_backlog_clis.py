@@ -54,8 +54,10 @@ def test_a_task_in_a_worktree_of_a_trusted_repository_is_checked_priced_and_merg
 
 
 @both
-def test_a_cli_that_loops_is_stopped_in_mid_turn_at_its_cap(roost, clis, name):
-    cli, fleet = clis(name), roost.fleet
+def test_a_cli_with_a_key_of_its_own_is_stopped_in_mid_turn_at_its_cap(roost, clis, name):
+    cli = clis(name)
+    cli.hold_its_own_key()
+    fleet = roost.fleet
     make_repository(roost)
     unasked = cli.shell("true") if name == "claude" else call("exec_command", cmd="true")  # so nothing slows it
     cli.script({"go-round": [*[unasked] * 200, "I was not stopped."], "come-back": ["I am back."]})

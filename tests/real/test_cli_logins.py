@@ -74,7 +74,9 @@ def test_a_cli_without_a_login_names_the_command_and_goes_on_after_it(
 ):
     cli = without_a_key(roost, clis, name)
     own_files = {file: file.read_bytes() for file in cli.home.rglob("*") if file.is_file()}
-    spec = {"kind": kind, "program": name, "runtime": "sandbox", **(reaching(service) if online else {})}
+    # The servers are on the host's loopback.
+    spec = {"kind": kind, "program": name, "runtime": "sandbox", "host_network": True}
+    spec |= reaching(service) if online else {}
     message = roost.spawn(**spec).id
     waiting = roost.wait(message)
     assert (waiting.ended, waiting.needs_a_person) == (False, True)

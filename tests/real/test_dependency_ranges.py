@@ -19,7 +19,7 @@ TOOLS = ("hypothesis", "pytest", "pytest-timeout", "pytest-xdist")
 
 # Ordinary tests, with the dependencies that each puts to work. The first four are a turn of each kind of agent.
 TRIALS = {
-    "test_loop.py::test_run_makes_a_failing_test_pass[anthropic]": "aiohttp msgspec yarl",
+    "test_loop.py::test_run_makes_a_failing_test_pass[anthropic]": "aiohappyeyeballs aiohttp msgspec yarl",
     "test_terminal_delivery.py::test_a_shell_takes_commands_but_nothing_proves_their_end": "psutil pyghostty",
     "test_acp.py::test_a_turn_is_streamed_logged_and_judged_by_its_stop_reason": "agent-client-protocol",
     "test_python_agents.py::test_a_sync_agent_from_setup_to_teardown[process]": "msgspec",

@@ -19,6 +19,7 @@ import pytest
 from harness import alive, until
 from roost.builtin.web import Web
 from roost.config.web import WebConfig
+from roost.core.spec import Spec
 from roost.core.tools import WebFetch
 from roost.credentials.keys import Keyring
 from roost.testing import Reply, call
@@ -124,7 +125,7 @@ def test_the_address_that_was_checked_is_the_one_connected_to(site, monkeypatch,
     async def twice():
         web = Web(lambda: WebConfig(allow_private=("127.0.0.1",)), Keyring())
         tool = WebFetch(f"http://localhost:{site.port}/")
-        results = [await web.run(tool, "c", str(tmp_path)) for _ in range(2)]
+        results = [await web.run(tool, Spec(), "c", str(tmp_path)) for _ in range(2)]
         await web.close()
         return results
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import deque
 
 import msgspec
 
@@ -11,6 +12,7 @@ from roost.worker.terminal.dialects import LoggedCall, load_dialect
 from roost.worker.terminal.turn_signals import TurnSignals
 
 LIFETIMES_S: dict[State, float] = {"working": 15, "done": 120, "idle": 120}
+_ENDS_KEPT, _END_BYTES = 200, 200
 _READ_BYTES = 16 * limits.MIB
 _MALFORMED_ROW = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
@@ -24,6 +26,7 @@ class Log:
         self.written_at = 0.0
         self._dialect = load_dialect(dialect)()
         self._offset = os.path.getsize(path) if skip_old and os.path.isfile(path) else 0
+        self._ends = deque([(self._offset, b"")], maxlen=_ENDS_KEPT)  # where recent rows ended, and with which bytes
         self._calls: list[LoggedCall] = []
         if back := min(self._offset, self._dialect.look_back_bytes):
             with contextlib.suppress(OSError), open(path, "rb") as file:
@@ -39,9 +42,10 @@ class Log:
         """Record the new rows in `signals`, and return whether there were any."""
         try:
             found = os.stat(self.path)
-            if found.st_size <= self._offset:
+            if (found.st_size, found.st_mtime) == (self._offset, self.written_at):
                 return False
             with open(self.path, "rb") as file:
+                self._go_back_if_cut(file.fileno(), found.st_size)
                 file.seek(self._offset)
                 data = file.read(_READ_BYTES)
         except OSError:
@@ -49,10 +53,22 @@ class Log:
         whole = data.rfind(b"\n") + 1
         if not whole and len(data) == _READ_BYTES:  # a row this long is skipped, or it would block the rest
             whole = len(data)
-        self._offset += whole
+        for row in data[:whole].splitlines(keepends=True):
+            self._offset += len(row)
+            self._ends.append((self._offset, row[-_END_BYTES:]))
         self.written_at = found.st_mtime
         self._take(data[:whole], signals)
         return bool(whole)
+
+    def _go_back_if_cut(self, descriptor: int, size: int) -> None:
+        """Return to the last row that is still there. Copilot takes a cancelled turn out of its log."""
+        while self._ends:
+            self._offset, end = self._ends[-1]
+            if os.pread(descriptor, len(end), self._offset - len(end)) == end:
+                return
+            self._ends.pop()
+        self._offset = size
+        self._ends.append((size, b""))
 
     def _take(self, data: bytes, signals: TurnSignals) -> None:
         for line in data.splitlines():

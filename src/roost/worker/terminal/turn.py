@@ -28,7 +28,7 @@ _POLL_S = 0.1
 _SIGNAL_LAG_S = 2.0  # how long a hook or a log may trail the screen
 _UNPROVEN_S = 3.0
 _WARMING_UP_S = 30.0  # a CLI that is still starting may keep its first message for a while, and look idle
-_INTERRUPT_TAKES_S = 4.0
+_INTERRUPTS, _INTERRUPT_TAKES_S = 4, 4.0
 
 
 class TerminalTurn:
@@ -241,8 +241,11 @@ class TerminalTurn:
             return
         console.look()
         if self._entered and not self._at_rest():
-            await console.press((console.keys.deny if self._is_blocked() else ()) or console.keys.interrupt)
-            await console.until(self._at_rest, _INTERRUPT_TAKES_S, every=_POLL_S)
+            keys = (console.keys.deny if self._is_blocked() else ()) or console.keys.interrupt
+            for _ in range(_INTERRUPTS if len(keys) > 1 else 1):  # a busy program may read several keys as one
+                await console.press(keys)
+                if await console.until(self._at_rest, _INTERRUPT_TAKES_S, every=_POLL_S) or console.exit:
+                    break
             await asyncio.sleep(QUIET_S)
         # Some put an interrupted message back in the box. If a person has typed since, it is theirs.
         if not console.draft and console.input_is_empty is False and self._at_rest():
