@@ -10,8 +10,11 @@ import psutil
 import pytest
 
 import fake_cli
+import gateway_calls
+from billing_server import BillingServer
 from harness import kill, until
 from paths import FAKES
+from python_agents import say
 from repos import git, init, obedient
 from roost.testing import call
 
@@ -241,6 +244,19 @@ def test_from_inside_there_is_no_key_no_other_file_no_supervisor_and_no_other_ag
     assert "touch: " in seen
     assert not any(path.exists() for path in (Path(f"{private}.new"), Path("/usr/new"), Path("/etc/new")))
     assert not any(text in (workspace() / "seen").read_text() for text in (roost.model.key, command, "roost.api"))
+
+
+@isolated
+def test_the_gateway_and_a_listed_port_are_reached_over_the_link(roost, runtime):
+    with BillingServer() as server:
+        gateway_calls.use(roost, server)
+        gateway_calls.create(roost, runtime=runtime, network=False)
+        assert say(roost, "call 2").cost_usd == pytest.approx(server.usd) and len(server.billed) == 2
+
+        roost.env |= roost.model.environ
+        roost.fleet.create("b", runtime=runtime, allow_hosts=[f"localhost:{server.server_port}"])
+        ask = f"exec 3<>/dev/tcp/127.0.0.1/{server.server_port}; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; head -1 <&3"
+        assert shell(roost, ask, "b").startswith("HTTP/1.1 401")
 
 
 @isolated_here  # the tests' cluster enforces no NetworkPolicy
