@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from cli_turns import outcome, send, spawn
 from harness import alive, kill, until
 from roost.testing import HttpError, Reply, call
 
@@ -12,19 +13,6 @@ TERMINALS = ["copilot", "qwen", "aider"]
 SCREENFUL = "".join(f"- point {number}\n" for number in range(60))  # so that a scroll bar is drawn beside a dialog
 each_terminal = pytest.mark.parametrize("name", TERMINALS)
 each_way = pytest.mark.parametrize(("name", "kind"), [*((name, "terminal") for name in TERMINALS), ("qwen", "acp")])
-
-
-def spawn(roost, program, text, kind="terminal", **spec):
-    return roost.spawn(text=text, kind=kind, program=program, **{"approval": "ask", **spec}).id
-
-
-def send(roost, text):
-    return roost.fleet.send("a", text).id
-
-
-def outcome(roost, message):
-    receipt = roost.wait(message, finished=True)
-    return receipt.status, receipt.reply
 
 
 def asked(roost, message):

@@ -5,24 +5,12 @@ import threading
 
 import pytest
 
+from cli_turns import outcome, send, spawn
 from harness import alive, until
 from roost.testing import HttpError, Reply, call
 
 pytestmark = pytest.mark.timeout(180)
 both = pytest.mark.parametrize("name", ["claude", "codex"])
-
-
-def spawn(roost, program, text, **spec):
-    return roost.spawn(text=text, kind="terminal", program=program, **{"approval": "ask", **spec}).id
-
-
-def send(roost, text):
-    return roost.fleet.send("a", text).id
-
-
-def outcome(roost, message):
-    receipt = roost.wait(message, finished=True)
-    return receipt.status, receipt.reply
 
 
 def asked(roost, message, reason="approval"):

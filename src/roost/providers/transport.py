@@ -29,7 +29,7 @@ R = TypeVar("R", bound=UsageReader, covariant=True)
 
 NO_TLS = "no secure connection"
 _ERROR_BODY_BYTES = 64 * limits.KIB
-_LINGER_S = 0.25
+LINGER_S = 0.25  # for the end of a body after its last event, which lets the connection be used again
 _EARLY_CLOSE_S = 1.0  # a connection that closes unanswered this soon was stale, or led to no server
 # What parsing an event of the wrong shape can raise.
 PARSE_ERRORS = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
@@ -172,7 +172,7 @@ async def _read_events(
     if reader.done and not response.content.is_eof():
         # The connection can be used again only if the end of the body, which is on its way, is read.
         with contextlib.suppress(TimeoutError, aiohttp.ClientError):
-            async with asyncio.timeout(_LINGER_S):
+            async with asyncio.timeout(LINGER_S):
                 await response.content.readany()
 
 

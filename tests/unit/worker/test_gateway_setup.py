@@ -9,6 +9,7 @@ from roost.config.profiles import Profile
 from roost.link.hosting import Open
 from roost.link.tunnel_frames import KeyRoute
 from roost.worker.hosting.gateway_setup import set_up_for_gateway
+from roost.worker.hosting.logins import is_notional
 
 ROUTES = {
     name: KeyRoute(f"gateway/{name}", f"https://{name}.example", (f"{prefix}_API_KEY",), {f"{prefix}_BASE_URL": None})
@@ -26,7 +27,7 @@ def set_up(home, command, files=None, **env):
     fields = {"id": "", "fingerprint": "", "kind": "terminal", "model": None, "resume": None, "socket": ""}
     env["HOME"] = str(home)
     frame = Open(argv=argv, profile=name, profiles={name: Profile()}, dir=str(home), env=env, routes=ROUTES, **fields)
-    return set_up_for_gateway(frame)
+    return set_up_for_gateway(frame, has_a_subscription=is_notional(frame))
 
 
 @pytest.mark.parametrize(

@@ -58,9 +58,8 @@ class AgentPreview(Vertical):
         before, self._agent = self._agent, agent
         self.card.show(requests[0] if requests else None, max(len(requests) - 1, 0))
         self._title.update(wording.title(agent, requests) if agent else "", layout=False)
-        problems = (
-            wording.problems(agent) if agent and not wording.holding_up(requests) else Text()
-        )  # a request needs the room
+        # A request needs the room.
+        problems = wording.problems(agent) if agent and not wording.holding_up(requests) else Text()
         if problems != self._problems_shown:
             self._problems_shown, self._problems.display = problems, bool(problems)
             self._problems.update(problems)  # which lays the screen out again

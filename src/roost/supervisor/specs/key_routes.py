@@ -129,7 +129,7 @@ class KeyRoutes:
 
 def _url_variables(name: str, provider: Provider) -> list[str]:
     """Returns the provider's own variable, and the two spellings that SDKs derive from the name of its key."""
-    prefix = re.sub(r"(_API)?_(KEY|TOKEN)$", "", provider.key_variables[0]) if provider.key_variables else name
+    prefix = re.sub(r"(_API)?_(KEY|TOKEN)$", "", provider.key_variables[0])
     return list(
         filter(None, (provider.base_url_env, _SDK_URL_VARIABLES.get(name), f"{prefix}_BASE_URL", f"{prefix}_API_BASE"))
     )

@@ -10,7 +10,6 @@ from roost.core.errors import RoostError
 from roost.link.hosting import Open
 from roost.link.tunnel_frames import KeyRoute
 from roost.worker.hosting.cli_settings import claude_settings, codex_setting, value_at
-from roost.worker.hosting.logins import is_notional
 from roost.worker.hosting.saved_login import skip_first_run
 
 _OWN_PROVIDERS = {"claude": "anthropic", "codex": "openai", "gemini": "gemini"}  # whose subscription each has
@@ -19,11 +18,11 @@ _OPENCODE = {"anthropic": ("anthropic", "/v1"), "gemini": ("google", "/v1beta")}
 _PI = {"gemini": ("google", "/v1beta")}
 
 
-def set_up_for_gateway(frame: Open) -> Open:
+def set_up_for_gateway(frame: Open, *, has_a_subscription: bool) -> Open:
     """Returns the frame as its CLI needs it. Raises RoostError if the CLI would call another server than its key's."""
     if not frame.routes:
         return frame
-    if is_notional(frame):
+    if has_a_subscription:
         return _without_route(frame, _OWN_PROVIDERS.get(frame.profile or ""))
     skip_first_run(frame)
     set_up = _SET_UPS.get(frame.profile or "")

@@ -130,7 +130,8 @@ class Host:
             try:
                 install_login(open_frame)
                 self._outbox.notional = is_notional(open_frame)
-                self._session = self._session_for(set_up_for_gateway(open_frame))
+                set_up = set_up_for_gateway(open_frame, has_a_subscription=self._outbox.notional)
+                self._session = self._session_for(set_up)
             except (ImportError, OSError, RoostError) as error:  # a library does not load here, or there is no terminal
                 self._session = Unstartable(
                     f"cannot host a program of the kind {open_frame.kind}: {error}", self._outbox

@@ -23,8 +23,7 @@ def install_login(open_frame: Open) -> None:
         if (home / LOGIN_MARK).is_file() and (home / LOGIN_MARK).read_bytes() == mark:
             return
         for path, content in (login.files | {LOGIN_MARK: mark}).items():
-            os.makedirs((home / path).parent, mode=0o700, exist_ok=True)
-            write_whole(home / path, content, synced=False, mode=0o600)
+            _write(home / path, content)
     except OSError as error:
         problem = f"its login cannot be written to {error.filename or home} ({error.strerror})"
         raise RoostError("unavailable", f"{problem}; clear the way, and `roost retry` the agent") from None
@@ -36,8 +35,12 @@ def skip_first_run(open_frame: Open) -> None:
         return
     for path, content in open_frame.profiles[open_frame.profile].login.settings.items():
         if not os.path.lexists(file := Path(open_frame.env["HOME"], path)):
-            os.makedirs(file.parent, mode=0o700, exist_ok=True)
-            write_whole(file, with_workspace(path, content.encode(), open_frame.dir), synced=False, mode=0o600)
+            _write(file, with_workspace(path, content.encode(), open_frame.dir))
+
+
+def _write(file: Path, content: bytes) -> None:
+    os.makedirs(file.parent, mode=0o700, exist_ok=True)
+    write_whole(file, content, synced=False, mode=0o600)
 
 
 def login_advice(open_frame: Open) -> str | None:

@@ -97,7 +97,7 @@ class Gateway:
 @contextlib.asynccontextmanager
 async def _body_of(request: web.BaseRequest, caller: Caller) -> AsyncIterator[bytes]:
     """Reads the body, which counts towards the caller's share of memory while the block runs."""
-    too_large = Refused(413, f"the request is over the limit of {limits.HTTP_BODY_BYTES // limits.MIB} MiB; send less")
+    too_large = Refused(413, f"the request is over the limit of {limits.in_units(limits.HTTP_BODY_BYTES)}; send less")
     if (request.content_length or 0) > limits.HTTP_BODY_BYTES:
         raise too_large
     pieces, size = [], 0
@@ -110,8 +110,8 @@ async def _body_of(request: web.BaseRequest, caller: Caller) -> AsyncIterator[by
                 if size > limits.HTTP_BODY_BYTES:
                     raise too_large
                 if caller.bytes_under_way > limits.GATEWAY_BYTES:
-                    most = limits.GATEWAY_BYTES // limits.MIB
-                    raise Refused(429, f"this agent has over {most} MiB of requests under way; send fewer at once")
+                    most = limits.in_units(limits.GATEWAY_BYTES)
+                    raise Refused(429, f"this agent has over {most} of requests under way; send fewer at once")
         except (HttpProcessingError, web.RequestPayloadError, ConnectionError):
             raise Refused(400, "the request's body is cut short, or wrongly encoded") from None
         body, pieces = b"".join(pieces), []

@@ -153,7 +153,7 @@ async def _read_request(reader: asyncio.StreamReader) -> ProxyRequest:
     try:
         return parse((await reader.readuntil(b"\r\n\r\n"))[:-4])
     except asyncio.LimitOverrunError:
-        raise _Refused(431, f"the request's head is over {limits.PROXY_HEAD_BYTES // limits.KIB} KiB") from None
+        raise _Refused(431, f"the request's head is over {limits.in_units(limits.PROXY_HEAD_BYTES)}") from None
     except ValueError as error:
         raise _Refused(400, str(error)) from None
 

@@ -17,13 +17,12 @@ from roost.providers.failure import ModelError, from_response
 from roost.providers.passthrough import headers
 from roost.providers.passthrough.meter import Meter, model_in
 from roost.providers.passthrough.paths import Target, url_for
-from roost.providers.transport import Attempt, ModelTransport, read_error_body
+from roost.providers.transport import LINGER_S, Attempt, ModelTransport, read_error_body
 from roost.supervisor.specs.key_routes import Upstream
 
-_LINGER_S = 0.25  # for the end of a body after its last event, which lets the connection be used again
 _GATHER_S = 0.025
 _QUICK_S, _QUICK_PIECES = _GATHER_S / 2, 5  # so many in a row, each so soon after the last, make a stream a fast one
-_TOO_LONG = f"the reply is over the limit of {limits.MODEL_REPLY_BYTES // limits.MIB} MiB"
+_TOO_LONG = f"the reply is over the limit of {limits.in_units(limits.MODEL_REPLY_BYTES)}"
 
 
 class Incoming(NamedTuple):
@@ -131,7 +130,7 @@ class Relay:
         self._end = chunk
         if not reply.content.at_eof():
             with contextlib.suppress(TimeoutError, aiohttp.ClientError):
-                async with asyncio.timeout(_LINGER_S):
+                async with asyncio.timeout(LINGER_S):
                     self._end += await reply.content.readany()
 
     def _name_the_model(self, start: bytes) -> None:
