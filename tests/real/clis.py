@@ -35,7 +35,7 @@ INSTALLED = {
     "claude": Installed("clis", "Bash"),
     "codex": Installed("clis", "exec_command"),
     "copilot": Installed("copilot", "bash"),
-    "gemini": Installed("moreclis", "run_shell_command"),
+    "gemini": Installed("gemini", "run_shell_command"),
     "opencode": Installed("moreclis", "bash"),
     "pi": Installed("moreclis", "bash"),
     "qwen": Installed("qwen", "run_shell_command"),

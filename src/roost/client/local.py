@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from roost.client import deadline
 from roost.client.connection import ANSWER_S, ApiConnection, Fields, NotSent, T
 from roost.client.transport import ConnectionLost, Response, Transport, Unreachable
+from roost.client.watching import is_watching
 from roost.core.errors import RoostError
 from roost.core.text import encodable
 from roost.core.views import INSTANCE_HEADER, Status
@@ -104,6 +105,9 @@ class LocalConnection(ApiConnection):
         if (lock := try_lock(self.home)) is None:
             dismiss_early(self.home)
             return False
+        if is_watching() and self.home.is_down():  # asked under the lock, so a shutdown cannot come in between
+            os.close(lock)
+            raise RoostError("unavailable", "the supervisor is down")
         try:
             launch(self.home, lock, Handover(self.environ), deadline.current().shorten(None, deadline.START_GRACE_S))
         except TimeoutError:

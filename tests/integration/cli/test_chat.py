@@ -12,6 +12,8 @@ import fake_cli
 from harness import until
 from paths import FAKES
 from pseudo_terminal import Display
+from roost import RoostError
+from roost.client.watching import watching
 from roost.testing import Cut, Reply, call
 
 UP, CTRL_C, CTRL_D, CTRL_U = "\x1b[A", "\x03", "\x04", "\x15"
@@ -238,6 +240,17 @@ def test_in_a_pipe_each_line_is_a_message(roost):
     assert "never" not in sent(roost)
     roost.cli("chat", "b", "--acp", "cat", "--chat", "other", code=2)
     assert len(roost.fleet.agents()) == 1
+
+
+def test_a_view_replaces_a_supervisor_that_died_but_not_one_that_was_stopped(roost):
+    roost.cli("up")
+    roost.kill_supervisor()
+    with watching():
+        assert roost.fleet.agents() == []
+        roost.cli("down")
+        with pytest.raises(RoostError, match="the supervisor is down"):
+            roost.fleet.agents()
+    assert roost.fleet.status() is None and roost.fleet.agents() == []
 
 
 def test_a_chat_does_not_undo_down(roost):

@@ -1,6 +1,6 @@
 """Records real coding CLIs against the scripted server, for test_recordings.py.
 
-    .ci/install-components node clis moreclis copilot qwen aider
+    .ci/install-components node clis moreclis gemini copilot qwen aider
     python tests/support/recordings/record.py [NAME...]
 
 Each NAME.cast.gz is an asciicast v2. Its markers give the true state from that moment on. They are derived by this

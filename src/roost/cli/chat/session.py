@@ -17,6 +17,7 @@ from roost.cli.render.narration import SETTLED_ELSEWHERE
 from roost.cli.render.request_prompt import TYPED_AHEAD_S, decision
 from roost.client.environment import is_down
 from roost.client.fleet import AsyncFleet
+from roost.client.watching import watching
 from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
@@ -176,13 +177,11 @@ class ChatSession:
     async def _keep_refreshing(self) -> None:
         while True:
             self._changed.clear()
-            if is_down():  # any call would start the supervisor
-                self._prompt.show_status("the supervisor is down")
-            else:
-                try:
+            try:
+                with watching():
                     await self._refresh()
-                except RoostError as error:
-                    self._prompt.show_status(error.message)
+            except RoostError as error:
+                self._prompt.show_status(error.message)
             await asyncio.sleep(_MIN_REFRESH_GAP_S)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_REFRESH_S if self._transcript.open or is_down() else None):

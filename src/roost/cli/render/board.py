@@ -12,6 +12,7 @@ from roost.cli.render import output
 from roost.client import deadline
 from roost.client.blocking import Fleet
 from roost.client.environment import is_down
+from roost.client.watching import watching
 from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Receipt
 
@@ -24,16 +25,16 @@ _NO_WRAP, _WRAP, _ERASE_DOWN = "\x1b[?7l", "\x1b[?7h", "\x1b[J"
 def watch(fleet: Fleet, targets: Sequence[str], *, first: bool, finished: bool, timeout: float | None) -> None:
     """Redraw the table on standard error, which must be a terminal, until the wait is over, and then erase it."""
     drawn, wait_s = 0, 0.0
-    with deadline.within(timeout) as limit:
+    with deadline.within(timeout) as limit, watching():
         try:
             while True:
                 began = time.monotonic()
                 try:
                     receipts = fleet.wait(*targets, any=first, finished=finished, timeout=wait_s)
                 except RoostError as error:
-                    if error.code != "timed_out":
+                    if error.code != "timed_out" and not is_down():
                         raise
-                    while is_down() and not limit.has_passed():  # asking again would undo `roost down`
+                    while is_down() and not limit.has_passed():
                         time.sleep(_REDRAW_S)
                     if limit.has_passed():
                         raise

@@ -21,6 +21,7 @@ from roost.client.environment import is_down
 from roost.client.fleet import AsyncFleet
 from roost.client.overview import history
 from roost.client.terminal import follow_screens
+from roost.client.watching import watching
 from roost.core import kinds, limits
 from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Request, Screen
@@ -81,11 +82,10 @@ class AgentPreview(Vertical):
 
     async def _follow(self, agent: AgentInfo) -> None:
         await asyncio.sleep(_DEBOUNCE_S)
-        if is_down():  # asking would undo `roost down`
-            return
         try:
-            if not kinds.traits_of(agent.kind).has_screen or not await self._follow_screen(agent):
-                await self._follow_conversation(agent)
+            with watching():
+                if not kinds.traits_of(agent.kind).has_screen or not await self._follow_screen(agent):
+                    await self._follow_conversation(agent)
         except RoostError as error:
             self._conversation, self._is_loading = None, False
             self.pager.show([note(error.message, "yellow")])

@@ -107,7 +107,8 @@ class Connection(asyncio.Protocol):
         if self._program_is_done:
             self._socket.close()
         else:
-            self._socket.write_eof()
+            with contextlib.suppress(OSError):  # the program has reset the connection, and the loop has yet to see it
+                self._socket.write_eof()
 
     def lose_tunnel(self, error: Exception | None) -> None:
         self.tunnel = None
