@@ -152,8 +152,8 @@ def _tracked(task: Any, tasks: set[asyncio.Task[Any]]) -> Any:
 
 async def _arguments(route: Route, request: web.Request) -> dict[str, Any]:
     arguments: dict[str, Any] = dict(request.match_info)
-    query = {name: value for name, value in request.query.items() if name != PAGE_KEY}
-    if not all(value.isprintable() for value in (*arguments.values(), *query, *query.values())):
+    query: dict[str, Any] = {name: value for name, value in request.query.items() if name != PAGE_KEY}
+    if not all(value.isprintable() for value in (*arguments.values(), *query, *request.query.values())):
         raise RoostError("invalid_input", "the path or query holds characters that no name or id has")
     if route.is_listing:
         paging = {name: query.pop(name) for name in PageQuery.__struct_fields__ if name in query}
@@ -161,6 +161,7 @@ async def _arguments(route: Route, request: web.Request) -> dict[str, Any]:
     if route.query:
         if "after" in route.query.__struct_fields__ and request.headers.get("Last-Event-ID", "").isdecimal():
             query["after"] = request.headers["Last-Event-ID"]
+        query |= {name: request.query.getall(name) for name in route.repeated_parameters if name in query}
         arguments["query"] = parse(query, route.query, strict=False)
     if route.body:
         fields = await _fields(route, request)

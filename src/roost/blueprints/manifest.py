@@ -8,6 +8,7 @@ import msgspec
 from roost.blueprints.params import DeclaredParam, declare
 from roost.blueprints.placeholders import names_in
 from roost.config.mcp import server_entries
+from roost.config.toml_file import parse_toml
 from roost.core import kinds
 from roost.core.blueprints import MANIFEST, manifest_in
 from roost.core.errors import RoostError
@@ -15,7 +16,7 @@ from roost.core.parsing import check_keys, parse
 from roost.core.policy import SetBy
 from roost.core.public_id import LATEST, PublicId
 from roost.core.spec import POLICIES, Spec, fields_set_by, fields_where, is_inline
-from roost.home.files import misnamed, parse_toml, read_text
+from roost.home.files import misnamed, read_text
 
 FILE_LISTS = tuple(name for name in fields_where(in_snapshot="files") if getattr(Spec(), name) == ())
 

@@ -1,4 +1,4 @@
-"""The HTTP client of channels and notifiers. Their URLs may hold a token, so no error repeats a URL."""
+"""The HTTP client of channels, notifiers and forges. Their URLs may hold a token, so no error repeats a URL."""
 
 import contextlib
 import os
@@ -27,6 +27,7 @@ class HttpResponse(NamedTuple):
     status: int
     retry_after: float
     body: bytes
+    headers: Mapping[str, str]
 
     def read(self, shape: type[T]) -> T:
         try:
@@ -55,11 +56,11 @@ class Http:
         """Post `body` as JSON. Bytes are taken to be JSON already."""
         data = body if isinstance(body, bytes) else msgspec.json.encode(body)
         headers = {"Content-Type": "application/json; charset=utf-8", **(headers or {})}
-        response = await self._request("POST", url, data, headers, timeout_s, _MAX_RESPONSE_BYTES)
+        response = await self.request("POST", url, data, headers, timeout_s, _MAX_RESPONSE_BYTES)
         return response._replace(body=response.body[:_MAX_RESPONSE_BYTES])
 
     async def download(self, url: str, headers: Mapping[str, str] | None = None) -> bytes:
-        response = await self._request("GET", url, None, headers or {}, limits.POST_S, limits.ATTACHMENT_BYTES)
+        response = await self.request("GET", url, None, headers or {}, limits.POST_S, limits.ATTACHMENT_BYTES)
         if response.status != 200:
             final = response.status < 500 and response.status != 429
             raise DeliveryError(f"HTTP {response.status}", final=final, retry_after=response.retry_after)
@@ -73,7 +74,18 @@ class Http:
             async with self._session.ws_connect(url, heartbeat=30, proxy=_proxy(url)) as socket:
                 yield socket
 
-    async def _request(
+    async def tail(self, url: str, headers: Mapping[str, str], size: int, timeout_s: float) -> HttpResponse:
+        """Fetch a body of any length, and keep only its last `size` bytes."""
+        timeout, body = aiohttp.ClientTimeout(total=timeout_s), b""
+        with _as_delivery_errors(url):
+            async with self._session.get(
+                url, headers=headers, timeout=timeout, proxy=_proxy(url), allow_redirects=False
+            ) as response:
+                while chunk := await response.content.readany():
+                    body = (body + chunk)[-size:]
+        return HttpResponse(response.status, 0.0, body, response.headers)
+
+    async def request(
         self, method: str, url: str, data: bytes | None, headers: Mapping[str, str], timeout_s: float, max_bytes: int
     ) -> HttpResponse:
         """Make a request, reading only just past `max_bytes`. Follows no redirect, or the token would go too."""
@@ -87,7 +99,7 @@ class Http:
         retry_after = response.headers.get("Retry-After", "")
         default_wait = 1.0 if response.status == 429 else 0.0
         wait = float(retry_after) if retry_after.isdecimal() else default_wait
-        return HttpResponse(response.status, bounded_wait(wait), bytes(body))
+        return HttpResponse(response.status, bounded_wait(wait), bytes(body), response.headers)
 
 
 def bounded_wait(seconds: float) -> float:

@@ -14,6 +14,7 @@ from roost.core.errors import RoostError, suggest
 SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Hand over work": {
         "commands.work": ("run", "spawn", "send", "wait", "result", "cancel", "retry"),
+        "commands.backlog": ("init", "trust", "apply"),
         "chat": ("chat",),
         "commands.cron": ("cron",),
     },
@@ -23,7 +24,12 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "top": ("top",),
     },
     "Answer agents": {"commands.requests": ("requests", "approve", "deny", "answer")},
-    "Review and merge": {"commands.review": ("diff", "merge", "cost")},
+    "Review and merge": {
+        "commands.review": ("review", "check", "path"),
+        "commands.diff": ("diff",),
+        "commands.merge": ("merge", "pr"),
+        "commands.cost": ("cost",),
+    },
     "Terminals": {"commands.terminals": ("attach", "screen", "keys", "report")},
     "Manage agents": {
         "commands.agents": ("create", "set", "stop", "start", "rm", "trash"),

@@ -115,6 +115,16 @@ class ApiConnection(ABC):
                 except TimeoutError as error:
                     raise self._no_answer_error(error) from None
 
+    async def persist(self, path: str, returns: type[T], fields: Fields) -> T:
+        """POST a long request that is safe to repeat, for as long as it takes. Like a wait, it does not undo `down`."""
+        while True:
+            try:
+                return await self._decoded(await self._open("POST", path, fields, None), returns)
+            except ConnectionLost:
+                await self.wait_to_retry()
+            except TimeoutError as error:
+                raise self._no_answer_error(error) from None
+
     async def events(self, query: Fields, after: int) -> AsyncGenerator[Event, None]:
         """Yield events after a sequence number, and resume from the last one if the connection is lost."""
         while True:
@@ -239,8 +249,8 @@ def _quoted(value: object) -> str:
 def _encode(method: str, path: str, fields: Fields | None) -> tuple[str, bytes | None]:
     try:
         if method == "GET":
-            given = {name: value for name, value in (fields or {}).items() if value is not None}
-            query = "&".join(f"{name}={_quoted(value)}" for name, value in given.items())
+            lists = {name: value if isinstance(value, list) else [value] for name, value in (fields or {}).items()}
+            query = "&".join(f"{name}={_quoted(one)}" for name in lists for one in lists[name] if one is not None)
             return f"{path}?{query}" if query else path, None
         # A deadline goes as the time that is left now, since finding a supervisor may have taken some.
         fields = {name: v.left() if isinstance(v, deadline.Deadline) else v for name, v in (fields or {}).items()}

@@ -1,4 +1,4 @@
-"""Prepares local files for a request: attachments, and the source of a blueprint. These functions block."""
+"""Prepares local files for a request: attachments, a backlog, and the source of a blueprint. These functions block."""
 
 import os
 import stat
@@ -8,7 +8,7 @@ from roost.core import limits
 from roost.core.blueprints import MANIFEST, is_git_url, manifest_in
 from roost.core.errors import RoostError
 from roost.core.public_id import PublicId, is_id
-from roost.core.text import printable
+from roost.core.text import encodable, printable
 from roost.core.views import Upload
 
 Path = str | os.PathLike[str]
@@ -32,6 +32,17 @@ def _read(path: str) -> Upload:
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise RoostError("invalid_input", f"cannot attach {printable(path)}: {cause}") from None
+
+
+def read_backlog(file: Path) -> tuple[str, str]:
+    """Return a backlog file's absolute path and its text."""
+    from roost.home.files import read_text
+
+    path = os.path.abspath(os.path.expanduser(file))
+    try:
+        return encodable(path), read_text(path)
+    except ValueError as error:
+        raise RoostError("invalid_input", f"cannot read {printable(os.fspath(file))}: {error}") from None
 
 
 Location = str | os.PathLike[str]

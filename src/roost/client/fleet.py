@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from roost.client.connect import connect
 from roost.client.connection import key_or_new, url_of
-from roost.client.files import Paths, Registries, Source, locate, read_uploads
+from roost.client.files import Paths, Registries, Source, locate, read_backlog, read_uploads
 from roost.client.transport import Transport
 from roost.core import limits
 from roost.core.blueprints import BlueprintInfo, Param
@@ -19,6 +19,7 @@ from roost.core.spec import with_paths
 from roost.core.trees import Diff
 from roost.core.views import (
     AgentInfo,
+    BacklogPlan,
     Cost,
     Emptied,
     Entry,
@@ -29,7 +30,9 @@ from roost.core.views import (
     Outgoing,
     Outlet,
     Pruned,
+    Push,
     Receipt,
+    RepoSetup,
     Request,
     Restored,
     Schedule,
@@ -37,8 +40,10 @@ from roost.core.views import (
     SignInCode,
     Snapshot,
     Status,
+    TaskReview,
     Token,
     Trashed,
+    TrustedFile,
     Why,
 )
 
@@ -97,20 +102,22 @@ class AsyncFleet:
     async def spawn(
         self,
         /,
-        task: str,
+        task: str = "",
         *,
         name: str | None = None,
         key: str | None = None,
         attach: Paths = (),
         after: Targets = (),
+        issue: int | None = None,
         **spec: Any,
     ) -> Receipt:
         """Create an agent, queue `task` and return its receipt. With no `dir`, the agent gets a directory of its own.
 
         `after` names agents or messages that have to end ok first. `attach` names files to send with the task.
         `key` makes a retry safe: the same key and text return the first receipt again.
+        `issue` takes the task from that issue on the forge of `dir`, and `task` is then added to it.
         """
-        body = {**self._with_caller(spec), **await self._message(task, key, attach, after), "name": name}
+        body = {**self._with_caller(spec), **await self._message(task, key, attach, after, issue), "name": name}
         return await self._call("POST", "/api/tasks", Receipt, body, repeatable=True, long_running=True)
 
     async def create(self, /, name: str, *, stopped: bool = False, **spec: Any) -> AgentInfo:
@@ -228,6 +235,10 @@ class AsyncFleet:
         """List what waits for a person, oldest first: approvals, questions, and actions such as a login."""
         return await self._call("GET", "/api/requests", list[Request])
 
+    async def request(self, target: str) -> Request:
+        """Return a request. Here and below, an open one may also be named by its agent or the beginning of its id."""
+        return await self._call("GET", url_of("requests", target), Request)
+
     async def approve(self, request_id: str, *, always: bool = False) -> Request:
         """Let a tool call run. With `always`, the agent may make the same call in future too."""
         return await self._decide(request_id, "approve", {"always": always})
@@ -240,25 +251,65 @@ class AsyncFleet:
         """Answer a question."""
         return await self._decide(request_id, "answer", {"text": text})
 
-    async def diff(self, name: str, *, patch: bool = True, into: str | None = None) -> Diff:
+    async def init(self, /, repo: str | os.PathLike[str] = ".", **spec: Any) -> RepoSetup:
+        """Draft and trust a repository's roost.toml, with these fields in it; check the model; run the preflight."""
+        body = {**self._with_caller(spec), "repo": self._api.path(repo)}
+        return await self._call("POST", "/api/repos/init", RepoSetup, body, long_running=True)
+
+    async def trust(self, repo: str | os.PathLike[str] = ".") -> TrustedFile:
+        """Accept a repository's roost.toml as it is now."""
+        return await self._call(
+            "POST", "/api/repos/trust", TrustedFile, {"repo": self._api.path(repo)}, repeatable=True
+        )
+
+    async def apply(
+        self, file: str | os.PathLike[str], *, dir: str | os.PathLike[str] | None = None, dry_run: bool = False
+    ) -> BacklogPlan:
+        """Add a backlog file's new tasks and update its queued ones, all or none. By default they work in `dir`."""
+        path, text = await self._api.transport.blocking(lambda: read_backlog(file))
+        body: dict[str, Any] = {"file": path, "text": text, "dir": dir and self._api.path(dir), "dry_run": dry_run}
+        body["environ"] = self._environ
+        return await self._call("POST", "/api/backlogs", BacklogPlan, body, repeatable=True, long_running=True)
+
+    async def review(self, group: str | None = None) -> list[TaskReview]:
+        """Return a row for each task, or for each of a group, with the next command to run."""
+        return await self._call("GET", "/api/review", list[TaskReview], {"group": group}, long_running=True)
+
+    async def check(self, name: str) -> Receipt:
+        """Run an agent's check again, without a turn. A pass clears a failure that was only the check's."""
+        return await self._call("POST", url_of("agents", name, "check"), Receipt, repeatable=True, long_running=True)
+
+    async def diff(
+        self,
+        name: str,
+        *,
+        patch: bool = True,
+        into: str | None = None,
+        paths: Sequence[str] = (),
+        since_review: bool = False,
+        mark: bool = False,
+    ) -> Diff:
         """Return an agent's committed, uncommitted and untracked work.
 
         Without `patch`, only the files and counts. `into` is the branch to compare with, by default the one that the
-        agent was spawned from.
+        agent was spawned from. `paths` are files, folders or globs, from the top of the repository. `mark` counts a
+        whole diff as reviewed, and `since_review` gives only what has changed since then.
         """
-        return await self._call("GET", url_of("agents", name, "diff"), Diff, {"patch": patch, "into": into})
+        query: dict[str, Any] = {"patch": patch, "into": into, "path": list(_listed(paths))}
+        query |= {"since_review": since_review or None, "mark": mark or None}
+        return await self._call("GET", url_of("agents", name, "diff"), Diff, query)
 
     async def merge(
         self,
         name: str,
         *,
         into: str | None = None,
-        squash: bool = False,
+        squash: bool | None = None,
         message: str | None = None,
-        fix: bool = False,
+        fix: bool | None = None,
         anyway: bool = False,
     ) -> Merge:
-        """Merge an agent's work, if the result passes its check. With `fix`, a problem goes back to the agent.
+        """Merge an agent's work, if the result passes its check. With `fix`, a problem goes back and is not waited for.
 
         The unmerged work of those that it came after lands first. A failure, or work that has weakened its check, is
         merged only with `anyway`.
@@ -269,9 +320,53 @@ class AsyncFleet:
             "POST", url_of("agents", name, "merge"), Merge, body, repeatable=True, long_running=True
         )
 
-    async def costs(self, by: str = "agent", *, group: str | None = None, agent: str | None = None) -> list[Cost]:
-        """Return tokens and cost, totalled `by` agent, group, day or message."""
-        return await self._call("GET", "/api/costs", list[Cost], {"by": by, "group": group, "agent": agent})
+    async def merge_all(
+        self,
+        *names: str,
+        group: str | None = None,
+        into: str | None = None,
+        squash: bool | None = None,
+        message: str | None = None,
+        fix: bool | None = None,
+        anyway: bool = False,
+        rm: bool | None = None,
+        dry_run: bool = False,
+        key: str | None = None,
+        timeout: float | None = None,
+    ) -> list[Merge]:
+        """Merge agents in a queue, parents first. With `fix`, it waits for each problem to be fixed and tries again.
+
+        Returns a row for each once all have ended, one needs a person, or `timeout` has passed. The queue goes on
+        regardless, and a call with the same `key` returns its rows again. `rm` removes each agent that is merged.
+        """
+        body: dict[str, Any] = {"names": names, "group": group, "into": into, "squash": squash, "message": message}
+        body |= {"fix": fix, "anyway": anyway, "rm": rm, "dry_run": dry_run, "key": key_or_new(key), "timeout": timeout}
+        return await self._api.persist("/api/merges", list[Merge], {**body, "environ": self._environ})
+
+    async def pr(
+        self,
+        *names: str,
+        group: str | None = None,
+        anyway: bool = False,
+        fix: bool = False,
+        rounds: int | None = None,
+        budget_usd: float | str | None = None,
+    ) -> list[Push]:
+        """Push agents' branches, open or update their pull requests, and pass any news on to them.
+
+        `rounds` and `budget_usd` cap what feedback may cost. `anyway` is for the named ones only.
+        """
+        body: dict[str, Any] = {"names": names, "group": group, "anyway": anyway, "fix": fix, "rounds": rounds}
+        body |= {"budget_usd": budget_usd, "environ": self._environ}
+        return await self._call("POST", "/api/pulls", list[Push], body, repeatable=True, long_running=True)
+
+    async def costs(
+        self, by: str = "agent", *, group: str | None = None, agent: str | None = None, since: str | None = None
+    ) -> list[Cost]:
+        """Return tokens and cost, totalled `by` agent, group, day or message. `since` is an age or a date."""
+        return await self._call(
+            "GET", "/api/costs", list[Cost], {"by": by, "group": group, "agent": agent, "since": since}
+        )
 
     async def schedule(
         self,
@@ -530,13 +625,17 @@ class AsyncFleet:
         return await self._api.down()
 
     async def _decide(self, request_id: str, action: str, body: Mapping[str, Any]) -> Request:
+        request_id = (await self.request(request_id)).id  # or a repeat could decide the agent's next request
         return await self._call("POST", url_of("requests", request_id, action), Request, body, repeatable=True)
 
-    async def _message(self, text: str, key: str | None, attach: Paths, after: Targets) -> dict[str, Any]:
-        limits.check_message(text)
+    async def _message(
+        self, text: str, key: str | None, attach: Paths, after: Targets, issue: int | None = None
+    ) -> dict[str, Any]:
+        if text or issue is None:
+            limits.check_message(text)
         uploads = await self._api.transport.blocking(lambda: read_uploads(attach)) if attach else []
-        earlier = [after] if isinstance(after, str) else after
-        return {"text": text, "key": key_or_new(key), "attachments": uploads, "after": earlier}
+        body = {"text": text, "key": key_or_new(key), "attachments": uploads, "after": _listed(after)}
+        return body if issue is None else {**body, "issue": issue}
 
     async def _source(self, source: Source, registries: Registries) -> dict[str, Any]:
         located = await self._api.transport.blocking(lambda: locate(source, registries, self._api.path))
@@ -555,3 +654,7 @@ class AsyncFleet:
 
 def _blueprint_url(id: str | PublicId) -> str:
     return url_of("blueprints", str(PublicId.from_str(str(id))))
+
+
+def _listed(one_or_more: Targets) -> Sequence[str]:
+    return [one_or_more] if isinstance(one_or_more, str) else one_or_more

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -23,7 +23,8 @@ class Group(msgspec.Struct, frozen=True):
     """One [groups.NAME] table: the caps that a group of agents shares."""
 
     max_running: Count | None = None  # turns at once in the group
-    budget_usd: Dollars | None = None  # the most that the group may ever spend
+    budget_usd: Dollars | None = None  # the most that the group may spend in its period, or else ever
+    period: Literal["day", "week", "month"] | None = None  # from local midnight; a week begins on Monday
 
 
 class Config(msgspec.Struct, frozen=True):

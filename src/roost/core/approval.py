@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from roost.core import kinds
 from roost.core.errors import RoostError
+from roost.core.git_commands import only_reads
 from roost.core.paths import holds
 from roost.core.shell import simple_commands
 from roost.core.tools import TOOLS, Cron, EditFile, Exec, FileTool, Spawn, Tool, WebFetch, name_of
@@ -116,12 +117,12 @@ def _is_allowed_by(tool: Tool, allow: Iterable[str]) -> bool:
     matches = (_PATTERN.fullmatch(pattern) for pattern in allow)
     globs = [match[2] or "*" for match in matches if match and fnmatchcase(name_of(tool), match[1])]
     subject = _subject(tool)
-    if not globs:
-        return False
     if "*" in globs or _escape(subject) in globs:
         return True
-    parts = simple_commands(subject) if isinstance(tool, Exec) else [subject]
-    return bool(parts) and all(any(_matches(part, glob) for glob in globs) for part in parts or ())
+    if not isinstance(tool, Exec):
+        return any(_matches(subject, glob) for glob in globs)
+    parts = simple_commands(subject) or []
+    return bool(parts) and all(only_reads(part) or any(_matches(part, glob) for glob in globs) for part in parts)
 
 
 def _matches(subject: str, glob: str) -> bool:

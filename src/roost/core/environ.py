@@ -80,6 +80,16 @@ def for_signing(environ: Mapping[str, str]) -> dict[str, str]:
     return _only(environ, ("SSH_AUTH_SOCK", "GNUPGHOME", *screens))
 
 
+def for_pushing(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that lead git to a remote. They may hold a password, so they are never stored."""
+    return _only(environ, ("SSH_AUTH_SOCK", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO", *_PROXIES))
+
+
+def for_gh(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that lead `gh` to its login, beside PATH."""
+    return for_keyring(environ) | _only(environ, ("GH_CONFIG_DIR",))
+
+
 def for_engine(environ: Mapping[str, str]) -> dict[str, str]:
     """What a container engine's client needs, beside PATH and HOME."""
     docker = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")

@@ -7,6 +7,7 @@ import msgspec
 from roost.core.failures import Cause, Outage
 from roost.core.jobs import Seen
 from roost.core.models import Usage
+from roost.core.pulls import Pull
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import Display, FinalStatus, Reason, State
 from roost.core.text import clipped
@@ -456,6 +457,39 @@ class MergeEnded(EventData, frozen=True):
     type = "merge.ended"
     due: int  # the seq of its merge.due
     result: dict[str, Any]  # as the API gives it: a merge, or an error
+
+
+class MergeQueued(EventData, frozen=True):
+    """The agent has a place in a queue of merges."""
+
+    type = "merge.queued"
+    queue: str
+    options: MergeOptions
+    remove: bool = False  # once it is merged
+    named: bool = True  # and not only a member of a group
+    signing: dict[str, str] = {}
+
+
+class MergeDequeued(EventData, frozen=True):
+    """The agent has had its turn in a queue of merges."""
+
+    type = "merge.dequeued"
+    queued: int  # the seq of its merge.queued
+    result: dict[str, Any]  # as for merge.ended
+
+
+class WorkReviewed(EventData, frozen=True):
+    """A person was shown the agent's work, up to this commit."""
+
+    type = "work.reviewed"
+    commit: str
+
+
+class PullChanged(EventData, frozen=True):
+    """Something happened to the agent's pull request. It holds the whole new state, or none if it was not opened."""
+
+    type = "pull.changed"
+    pull: Pull | None
 
 
 class EpochStarted(EventData, frozen=True):

@@ -131,6 +131,14 @@ class GetDiff(McpTool, frozen=True):
     max_chars: Annotated[int, Meta(ge=0, description="Of the patch; 0 for only the files.")] = 20_000
 
 
+class ReviewTasks(McpTool, frozen=True):
+    """A row for each task: its outcome, work, check, size, cost, summary, conflicts and pull request."""
+
+    name = "review_tasks"
+    reads_only = True
+    group: str = ""
+
+
 def described(tools: Iterable[type[McpTool]]) -> list[dict[str, Any]]:
     """Return the tools as MCP's `tools/list` gives them."""
     listing = []

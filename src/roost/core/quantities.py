@@ -1,6 +1,7 @@
 """Parses durations and sums of money as people type them. A RoostError names the setting, given as `what`."""
 
 import re
+import time
 
 from roost.core import limits
 from roost.core.errors import RoostError
@@ -53,6 +54,19 @@ def _sum_of_parts(text: str, what: str) -> float:
             raise refusal()
         total += (1 if number[0].isalpha() else float(number)) * _SECONDS_IN[unit.lower()]
     return total
+
+
+def moment(value: object, what: str) -> float:
+    """A time in the past: how long ago, such as 12h, or a local date and time, such as 2027-01-31 22:00."""
+    from datetime import datetime
+
+    if not re.match(r"\s*\d{4}-", text := str(value)):
+        return time.time() - seconds(text, what)
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        fix = "write 2027-01-31, '2027-01-31 22:00', or how long ago, such as 12h"
+        raise RoostError("invalid_input", f"{what}: {text[:40]!r} is not a date; {fix}") from None
 
 
 def dollars(value: object, what: str) -> float:

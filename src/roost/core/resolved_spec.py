@@ -1,5 +1,7 @@
 """An agent as it is stored. This is JSON in the log, so a field may be added but never renamed."""
 
+from typing import Any
+
 import msgspec
 
 from roost.core.models import Endpoint
@@ -30,6 +32,9 @@ class ResolvedSpec(msgspec.Struct, frozen=True):
     metered: bool = True  # whether its use of a model can be seen
     host_path: str | None = None  # in isolation: its PATH, without the places that it could put a program in
     blueprint: Pinned | None = None
+    sources: dict[str, str] = {}  # where each spec field that is not at its default came from
+    run: str | None = None  # the run of a backlog whose budget it shares
+    applied: dict[str, Any] | None = None  # the fields that its backlog file had for it
 
     @property
     def host_environ(self) -> dict[str, str]:

@@ -229,6 +229,11 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         _help("A command that has to pass for a message to end ok."),
         Policy("checks", set_by=_ANYONE, inherited_by="none", risk="command"),
     ] = None
+    preflight: Annotated[
+        bool,
+        _help("In a worktree, try setup and the check on the base first. Default: on."),
+        Policy("checks", set_by=_BY_FILES, risk="harmless"),
+    ] = True
     check_retries: Annotated[
         Tries,
         _help("How often a failing check goes back to the agent."),

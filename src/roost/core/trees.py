@@ -22,6 +22,7 @@ class Tree(msgspec.Struct, frozen=True, kw_only=True):
     filters: tuple[str, ...] = ()  # those of Git LFS and git-crypt that its base uses, in submodules too
     submodules: tuple[str, ...] = ()  # those that it was given
     private: bool = False  # a clone for an isolated agent, in which the host runs no git
+    port: int | None = None  # its commands' $ROOST_PORT
 
 
 class FileChange(msgspec.Struct, frozen=True):
@@ -56,8 +57,18 @@ class DiffPart(Diff, frozen=True, kw_only=True):
 class MergeOptions(msgspec.Struct, frozen=True, kw_only=True):
     """How to merge an agent's work."""
 
-    into: Annotated[str | None, Meta(description="Default: the branch that the agent was spawned from.")] = None
+    into: str | None = None
     squash: bool = False
+    message: str | None = None
+    fix: bool = False
+    anyway: bool = False
+
+
+class MergeRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """The options that a person has given. `squash` and `fix` default to what the repository's roost.toml says."""
+
+    into: Annotated[str | None, Meta(description="Default: the branch that the agent was spawned from.")] = None
+    squash: bool | None = None
     message: Annotated[str | None, Meta(description="Of the commit. Default: the agent's first task.")] = None
-    fix: Annotated[bool, Meta(description="Hand what stops the merge back to the agent.")] = False
+    fix: Annotated[bool | None, Meta(description="Hand what stops the merge back to the agent.")] = None
     anyway: Annotated[bool, Meta(description="Merge even a failure, or work that has weakened its check.")] = False

@@ -60,6 +60,19 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
         return self.reason in (*NEEDS_A_PERSON, "stopped")
 
 
+class PullRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """An agent's pull request."""
+
+    number: int
+    url: str
+    state: str  # open, merged or closed
+    head: str
+    base: str
+    rounds: int  # of feedback that have gone to the agent
+    max_rounds: int
+    problem: str | None  # what keeps Roost from looking after it
+
+
 class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     """An agent: its spec, its state and what it has cost."""
 
@@ -108,6 +121,9 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     work: str | None = None  # none, unmerged, conflicts, stale or merged; None with no worktree, or if it is not known
     work_size: tuple[int, int, int] | None = None  # of its own unmerged work: files, and lines added and removed
     weakened: list[str] = []  # the files without whose changes its last check fails
+    sources: dict[str, str] = {}  # where each spec field that is set came from: `given`, a file's name, and so on
+    port: int | None = None  # its worktree's $ROOST_PORT
+    pull: PullRequest | None = None
 
 
 Colour = Annotated[int, msgspec.Meta(ge=0, le=255)] | str  # an index into the palette, or #rrggbb
@@ -226,13 +242,16 @@ class Cost(msgspec.Struct, frozen=True, kw_only=True):
     family_usd: float | None = None  # of an agent or a message: with its descendants
     estimated_usd: float = 0.0  # the part of `known_usd` that is an estimate, which errs high
     notional_usd: float = 0.0  # the part of `known_usd` that is a subscription's usage at list price, and no bill
+    period: str | None = None  # day, week or month, if a group's cap is for that
+    period_usd: float | None = None  # what counts towards that cap now
 
 
 class Merge(msgspec.Struct, frozen=True, kw_only=True):
     """The result of a merge."""
 
     agent: str
-    # merged or up_to_date; or conflict, check_failed, weakened, failed, stale, removed, secret, hook or blocked
+    # merged or up_to_date; or conflict, check_failed, weakened, failed, stale, removed, secret, hook or blocked.
+    # In a queue also: queued, merging or fixing until it has ended; working, unfinished, stopped or error; would_merge
     status: str
     target: str
     commit: str | None = None
@@ -242,10 +261,90 @@ class Merge(msgspec.Struct, frozen=True, kw_only=True):
     parents: list[str] = []  # whose work landed first
     stopped_by: str | None = None  # the parent that the status is about, if it is not about the agent
     warnings: list[str] = []
+    fixes: int = 0  # how often its queue has handed it back
+    needs_a_person: bool = False  # its fix does, and `output` says what for
+    removed: bool = False  # the agent has gone to the trash
 
     @property
     def ok(self) -> bool:
-        return self.status in ("merged", "up_to_date")
+        return self.status in ("merged", "up_to_date", "would_merge")
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("queued", "merging", "fixing")
+
+
+class Push(msgspec.Struct, frozen=True, kw_only=True):
+    """The result of pushing an agent's work, and of opening or updating its pull request."""
+
+    agent: str
+    # opened, updated, up_to_date, no_changes or merged; or closed, working, unfinished, failed, check_failed, weakened,
+    # stale, secret, conflict, rewritten, removed or error
+    status: str
+    pull: PullRequest | None = None
+    files: list[str] = []  # that the status is about
+    output: str | None = None
+    message: str | None = None  # that has just taken feedback, or a problem, to the agent
+    stopped_by: str | None = None  # the parent that the status is about, if it is not about the agent
+    warnings: list[str] = []
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("opened", "updated", "up_to_date", "no_changes", "merged")
+
+
+class TaskReview(msgspec.Struct, frozen=True, kw_only=True):
+    """A task as a whole: all of its agent's messages, and its children."""
+
+    agent: str
+    group: str | None
+    task: str  # its first line
+    outcome: str  # a final status, or else queued or running
+    detail: str | None  # why it has failed, or what it waits on
+    work: str | None
+    check: str | None  # passed, weakened, failed, running, or unchecked for files that have changed since
+    files: int
+    added: int
+    removed: int
+    cost_usd: float | None
+    known_usd: float
+    estimated_usd: float
+    notional_usd: float
+    seconds: float
+    summary: str | None  # its first answer to the task, from before any check or fix
+    warnings: list[str]
+    after: list[str]
+    conflicts: list[str]  # the files in which it conflicts with its target
+    conflicts_with: dict[str, list[str]]  # the same for each other task, as far as their changed lines show
+    pull: PullRequest | None
+    ready: bool  # nothing is known to stand in the way of merging it
+    next: str  # the command to run
+
+
+class PlannedTask(msgspec.Struct, frozen=True):
+    """What applying a backlog file does to one of its tasks."""
+
+    agent: str
+    action: str  # added, updated or kept
+    after: list[str]
+    budget_usd: float | None
+
+
+class BacklogPlan(msgspec.Struct, frozen=True, kw_only=True):
+    """The result of applying a backlog file."""
+
+    group: str
+    tasks: list[PlannedTask]  # each after those that it waits for
+    most_usd: float | None  # that its open tasks can still cost; None if there is no cap on one of them
+    warnings: list[str]
+    dry_run: bool
+
+
+class TrustedFile(msgspec.Struct, frozen=True):
+    """A repository's roost.toml, as it has been trusted."""
+
+    file: str
+    text: str
 
 
 class Trashed(msgspec.Struct, frozen=True):
@@ -374,6 +473,15 @@ class Finding(msgspec.Struct):
     check: str
     status: str  # ok, warning or problem
     detail: str  # with the fix, unless it is ok
+
+
+class RepoSetup(msgspec.Struct, frozen=True, kw_only=True):
+    """The result of `roost init`."""
+
+    file: str
+    text: str
+    created: bool  # or else the file was there already
+    findings: list[Finding]
 
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from roost.core.errors import RoostError
+from roost.credentials.forges import github_url
 
 _TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")  # in the order in which `gh` looks
 _HELPER = """!f() { if [ "$1" = get ]; then printf 'username=x-access-token\\npassword=%s\\n' "$TOKEN"; fi; }; f"""
@@ -22,12 +23,17 @@ def git_variables(granted: Collection[str], env: Mapping[str, str]) -> dict[str,
         f"GIT_CONFIG_KEY_{first}": key,
         f"GIT_CONFIG_VALUE_{first}": "",  # drops the other helpers, which git would ask to store the token
         f"GIT_CONFIG_KEY_{first + 1}": key,
-        f"GIT_CONFIG_VALUE_{first + 1}": _HELPER.replace("TOKEN", token),
+        f"GIT_CONFIG_VALUE_{first + 1}": helper_for(token),
     }
 
 
+def helper_for(variable: str) -> str:
+    """Returns a credential helper that gives git the token in this variable."""
+    return _HELPER.replace("TOKEN", variable)
+
+
 def _server(env: Mapping[str, str]) -> str:
-    url = (env.get("GITHUB_SERVER_URL") or f"https://{env.get('GH_HOST') or 'github.com'}").strip().rstrip("/")
+    url = github_url(env)
     if not re.fullmatch(r"https?://[a-z0-9][a-z0-9.-]*(:[0-9]{1,5})?", url, re.ASCII | re.I):
         fix = "write GH_HOST=git.example.com or GITHUB_SERVER_URL=https://git.example.com"
         raise RoostError("invalid_input", f"env: the server for the GitHub token must be one host; {fix}")

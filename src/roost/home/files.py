@@ -9,7 +9,8 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from roost.config.config import Config, parse_config
-from roost.core import limits, text
+from roost.config.toml_file import parse_toml
+from roost.core import text
 from roost.core.blueprints import is_git_url
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import ResolvedSpec
@@ -96,18 +97,3 @@ def load_config(home: Home) -> Config:
         return replace(config, registries=tuple(each if is_git_url(each) else here(each) for each in config.registries))
     except (ValueError, RoostError) as error:
         raise RoostError("invalid_config", f"{home.config}: {error}") from None
-
-
-def parse_toml(source: str) -> dict[str, object]:
-    import tomllib
-
-    too_deep = ValueError(f"values are nested more than {limits.NESTING} deep")
-    try:
-        table = tomllib.loads(source)
-    except RecursionError:
-        raise too_deep from None
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"not valid TOML: {error}{text.pasting_advice(source)}") from None
-    if limits.nests_too_deep(table):
-        raise too_deep
-    return table

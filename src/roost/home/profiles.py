@@ -4,8 +4,9 @@ from functools import cache
 from pathlib import Path
 
 from roost.config.profiles import Profile, check_patterns, parse_profile
+from roost.config.toml_file import parse_toml
 from roost.core.errors import RoostError
-from roost.home.files import parse_toml, read_text
+from roost.home.files import read_text
 from roost.home.layout import Home
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+import msgspec
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from mcp_types import CallToolRequestParams, CallToolResult, ListToolsResult
@@ -51,6 +52,7 @@ TOOLS = (
     t.Cancel,
     t.Retry,
     t.GetDiff,
+    t.ReviewTasks,
 )
 
 _LISTED_FILES = 200
@@ -89,6 +91,9 @@ async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
             return {"results": [_result(receipt, t.WAITED_CHARS) for receipt in receipts]}
         case t.GetDiff():
             return await _diff(fleet, tool)
+        case t.ReviewTasks(group):
+            rows = await fleet.review(group or None)
+            return {"tasks": [_if_any(**msgspec.to_builtins(row)) | {"cost_usd": row.cost_usd} for row in rows]}
     raise AssertionError(tool)
 
 

@@ -6,6 +6,7 @@ of each call. `Ledger.add` writes all three.
 
 import time
 from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -14,6 +15,9 @@ from roost.core import events as e
 from roost.core.driver import NO_AGENT, Payer
 from roost.core.views import Cost
 from roost.store.queries import Queries, filter_by
+
+Breakdown = Literal["agent", "group", "day", "message"]
+Period = Literal["day", "week", "month"]
 
 _ADD = """
     ON CONFLICT (day, agent_id, grp) DO UPDATE SET input_tokens = input_tokens + excluded.input_tokens,
@@ -60,21 +64,30 @@ class Ledger:
     def __init__(self, within: Queries) -> None:
         self._db = within._db
 
-    def add(self, at: float, agent_id: str, name: str, group: str, spent: Amounts) -> None:
+    def add(self, at: float, payer: Payer, name: str, group: str, run: str | None, spent: Amounts) -> None:
         day = today()
         sql = f"INSERT INTO ledger (day, agent_id, grp, agent, {_FIGURES}) VALUES (?,?,?,?,?,?,?,?,?,?,?) {_ADD}"
-        self._db.execute(sql, (day, agent_id, group, name, *spent))
-        if spent.cost_usd != 0:
-            charge = at, agent_id, group, spent.cost_usd, bool(spent.estimated_usd), bool(spent.notional_usd)
-            self._db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?)", charge)
+        self._db.execute(sql, (day, payer.agent_id, group, name, *spent))
+        if spent.cost_usd != 0 or spent.input_tokens or spent.output_tokens:
+            money = spent.cost_usd, bool(spent.estimated_usd), bool(spent.notional_usd)
+            charge = at, payer.agent_id, group, *money, payer.message_id, *spent[:2]
+            self._db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", charge)
         if spent.counted_usd:
-            sql = """
-                INSERT INTO spending VALUES ('day', ?1, ?3), ('group', ?2, ?3)
-                ON CONFLICT (scope, name) DO UPDATE SET usd = usd + ?3"""
-            self._db.execute(sql, (day, group, spent.counted_usd))
+            sql = f"""
+                INSERT INTO spending VALUES ('day', ?1, ?4), ('group', ?2, ?4) {", ('run', ?3, ?4)" if run else ""}
+                ON CONFLICT (scope, name) DO UPDATE SET usd = usd + ?4"""
+            self._db.execute(sql, (day, group, run, spent.counted_usd))
 
-    def spent(self, scope: Literal["day", "group"], name: str) -> float:
-        """Returns the spending of a day or a group, as caps count it."""
+    def spent_by_group(self, group: str, period: Period | None) -> float:
+        """Returns what a group has spent in the current period, or else ever, as caps count it."""
+        if not period:
+            return self.spent("group", group)
+        sql = "SELECT total(counted_usd) FROM ledger WHERE day >= ? AND +grp = ?"
+        usd: float = self._db.execute(sql, (first_day_of(period), group)).fetchone()[0]
+        return usd
+
+    def spent(self, scope: Literal["day", "group", "run"], name: str) -> float:
+        """Returns the spending of a day, a group or the run of a backlog, as caps count it."""
         row = self._db.execute("SELECT usd FROM spending WHERE scope = ? AND name = ?", (scope, name)).fetchone()
         return row[0] if row else 0.0
 
@@ -89,6 +102,22 @@ class Ledger:
             FROM ledger WHERE {filter_by("grp", group)} AND {filter_by("agent_id", agent_id)}
             GROUP BY {key} ORDER BY 1"""
         return self._costs(sql, group, agent_id)
+
+    def costs_since(self, since: float, by: Breakdown, group: str | None, agent_id: str | None) -> list[Cost]:
+        """Totals the calls since a time. Those from before tokens were kept call by call have unknown tokens."""
+        nameless = f"iif(agent_id = '{NO_AGENT}', agent_id, '(erased)')"
+        name = {
+            "agent": f"coalesce((SELECT name FROM agents WHERE id = agent_id), {nameless})",
+            "group": "nullif(grp, '')",
+            "day": "date(time, 'unixepoch', 'localtime')",
+            "message": "message_id",
+        }[by]
+        totals = (f"iif(count({n}) = count(*), sum({n}), NULL)" for n in ("input_tokens", "output_tokens", "usd"))
+        sql = f"""
+            SELECT {name}, {", ".join(totals)}, total(usd), NULL, NULL, total(usd * estimated), total(usd * notional)
+            FROM charges WHERE time >= ? AND {filter_by("grp", group)} AND {filter_by("agent_id", agent_id)}
+            GROUP BY 1 ORDER BY {"min(time)" if by == "message" else "1"}"""
+        return self._costs(sql, since, group, agent_id)
 
     def message_costs(self, group: str | None, agent_id: str | None) -> list[Cost]:
         """Returns the cost of each message.
@@ -144,7 +173,12 @@ class Ledger:
         return self._db.execute(sql, (agent_id, call_id)).fetchone() is not None
 
     def _costs(self, sql: str, *values: object) -> list[Cost]:
-        return [Cost(**dict(zip(Cost.__struct_fields__, row, strict=True))) for row in self._db.execute(sql, values)]
+        return [Cost(**dict(zip(Cost.__struct_fields__, row, strict=False))) for row in self._db.execute(sql, values)]
+
+
+def first_day_of(period: Period) -> str:
+    now = date.today()
+    return str(now - timedelta({"day": 0, "week": now.weekday(), "month": now.day - 1}[period]))
 
 
 def today() -> str:

@@ -369,4 +369,27 @@ MIGRATIONS = (
     ALTER TABLE ledger ADD notional_usd REAL NOT NULL DEFAULT 0;
     ALTER TABLE charges ADD notional INTEGER NOT NULL DEFAULT 0;
     """,
+    """
+    ALTER TABLE charges ADD message_id TEXT;
+    ALTER TABLE charges ADD input_tokens INTEGER;
+    ALTER TABLE charges ADD output_tokens INTEGER;
+    CREATE INDEX ports ON agents (json_extract(setup, '$.tree.port')) WHERE json_extract(setup, '$.tree.port') NOTNULL;
+
+    -- Each roost.toml as a person last trusted it.
+    CREATE TABLE trusted_files (path TEXT PRIMARY KEY, text TEXT NOT NULL);
+    -- What a check gave on a base commit. The key is a digest of all that decides that.
+    CREATE TABLE preflights (key TEXT NOT NULL UNIQUE, passed INTEGER NOT NULL, output TEXT NOT NULL);
+    -- The runs of backlog files. What each has spent is in `spending`.
+    CREATE TABLE runs (id TEXT NOT NULL UNIQUE, grp TEXT NOT NULL, budget_usd REAL);
+
+    -- The lines that each agent's work changes, as of its last work.judged.
+    CREATE TABLE footprints (agent_id TEXT PRIMARY KEY, data TEXT NOT NULL);
+    -- `seq` is of the merge.queued event, and `ended_seq` of the merge.dequeued.
+    CREATE TABLE merge_queue (seq INTEGER PRIMARY KEY, queue TEXT NOT NULL, agent_id TEXT NOT NULL, ended_seq INTEGER);
+    CREATE INDEX merges_by_queue ON merge_queue (queue);
+    CREATE INDEX merges_by_agent ON merge_queue (agent_id);
+
+    ALTER TABLE agents ADD pull TEXT;  -- as of its last pull.changed
+    CREATE INDEX open_pulls ON agents (removed_at) WHERE json_extract(pull, '$.state') IN ('opening', 'open');
+    """,
 )

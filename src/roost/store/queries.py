@@ -23,7 +23,7 @@ _AGENTS = """
         parent_id, (SELECT name FROM agents parent WHERE parent.id = agents.parent_id),
         is_set_up, restarts, family_usd, warnings, read_at, known_usd, estimated_usd, notional_usd,
         EXISTS (SELECT 1 FROM messages INDEXED BY failures WHERE agent_id = agents.id AND failure),
-        work, weakened
+        work, weakened, pull
     FROM agents"""
 # The time on its turn's stopwatch, which the store exposes to SQL. With none, as after a crash, the last saved time.
 SECONDS_USED = "coalesce(iif(claimed, stopwatch({id}), NULL), seconds_used)"
@@ -238,6 +238,21 @@ class Queries:
     def first_message(self, agent_id: str) -> MessageRow | None:
         return self._message_at("SELECT min(seq) FROM messages WHERE agent_id = ?", agent_id)
 
+    def message_after(self, message: MessageRow) -> MessageRow | None:
+        return self._message_at(
+            "SELECT min(seq) FROM messages WHERE agent_id = ? AND seq > ?", message.agent_id, message.seq
+        )
+
+    def task_of(self, agent_id: str) -> MessageRow | None:
+        """Returns the agent's first message that is no command, or else the one that last took its place."""
+        task = self._message_at("SELECT min(seq) FROM messages WHERE agent_id = ? AND NOT is_command", agent_id)
+        while task and task.retry_id:
+            task = self.message(task.retry_id)
+        return task
+
+    def last_checked(self, agent_id: str) -> MessageRow | None:
+        return self._message_at("SELECT max(seq) FROM messages WHERE agent_id = ? AND check_status NOTNULL", agent_id)
+
     def awaited_work(self, agent_id: str) -> list[MessageRow]:
         """Returns an agent's ok messages whose work a dependant has yet to take in."""
         waiting = "SELECT id FROM messages INDEXED BY taking_in WHERE must_take_in AND ended_at IS NULL"
@@ -357,6 +372,11 @@ class Queries:
     ) -> Iterator[EventRow]:
         where, values = ("agent_id = ? AND chat = ?", (agent_id, chat)) if chat else ("agent_id = ?", (agent_id,))
         return self._events(f"{where} AND {_of_kind(kinds)} ORDER BY seq DESC", *values)
+
+    def data_since(self, agent_id: str, seq: int, kinds: Collection[type[EventData]]) -> list[EventData]:
+        """Returns the data of an agent's events of these kinds after `seq`, oldest first."""
+        where = f"agent_id = ? AND seq > ? AND {_of_kind(kinds)} ORDER BY seq"
+        return [event.payload for event in self._events(where, agent_id, seq)]
 
     def recent_events(self, agent_id: str, kind: type[EventData], among: int) -> Iterator[EventRow]:
         """Yields the events of one kind among an agent's last `among` events, newest first."""

@@ -30,5 +30,5 @@ class Replay(Transaction):
         times = f"created_at = {time_of('seq')}, ended_at = {time_of('ended_seq')}"
         self._run(f"UPDATE messages SET {times} WHERE agent_id = ?", agent_id)
 
-    def _add_to_ledger(self, event: EventRow, group: str, spent: Amounts) -> None:
+    def _add_to_ledger(self, event: EventRow, group: str, run: str | None, spent: Amounts) -> None:
         """Adds nothing: the cost stays in the agent's totals, but belongs to the ledger of the home that spent it."""

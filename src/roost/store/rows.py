@@ -9,6 +9,7 @@ from roost.core import kinds
 from roost.core.driver import Logged
 from roost.core.events import EVENT_TYPES, EventData, SessionIdentified, WorkJudged
 from roost.core.failures import Cause
+from roost.core.pulls import Pull
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Reason
 from roost.core.timing import Timing
@@ -55,10 +56,15 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     has_failure: bool  # a failure that nobody has acted on, which is then the outcome
     work_json: str | None
     weakened_json: str | None
+    pull_json: str | None
 
     @property
     def work(self) -> WorkJudged | None:
         return _work(self.work_json)
+
+    @property
+    def pull(self) -> Pull | None:
+        return msgspec.json.decode(self.pull_json, type=Pull) if self.pull_json else None
 
     @property
     def weakened(self) -> list[str]:

@@ -6,7 +6,7 @@ import time
 import msgspec
 
 from roost.core import events as e
-from roost.core.driver import Logged
+from roost.core.driver import Logged, Payer
 from roost.core.kinds import KINDS
 from roost.core.names import MAIN_CHAT
 from roost.core.resolved_spec import ResolvedSpec
@@ -99,11 +99,11 @@ class Transaction(Queries):
         spent = Amounts.of(data)
         shares = spent.known_usd, spent.estimated_usd, spent.notional_usd
         own = spent.input_tokens, spent.output_tokens, spent.cost_usd, *shares
-        sql = "SELECT coalesce(json_extract(setup, '$.spec.group'), '') FROM agents WHERE id = ?"
-        (group,) = self._db.execute(sql, (event.agent_id,)).fetchone()
+        sql = "SELECT coalesce(json_extract(setup, '$.spec.group'), ''), json_extract(setup, '$.run') FROM agents"
+        group, run = self._db.execute(f"{sql} WHERE id = ?", (event.agent_id,)).fetchone()
         self._set_agent(event, _ADD_USAGE, *own)
         self._set_message(event, f"{_ADD_USAGE}, grp = iif(grp != ?, char(10), ?)", *own, group, group)
-        self._add_to_ledger(event, group, spent)
+        self._add_to_ledger(event, group, run, spent)
         if data.call_id and data.cost_usd is not None:
             Ledger(self).close_call(data.call_id)
         if spent.counted_usd:
@@ -112,8 +112,9 @@ class Transaction(Queries):
         if isinstance(data, e.UsageReported) and spent.known_usd:
             self._add_to_parents(event.message_id, spent.known_usd)
 
-    def _add_to_ledger(self, event: EventRow, group: str, spent: Amounts) -> None:
-        Ledger(self).add(event.time, event.agent_id, event.agent, group, spent)
+    def _add_to_ledger(self, event: EventRow, group: str, run: str | None, spent: Amounts) -> None:
+        payer = Payer(event.agent_id, event.chat or "", event.message_id)
+        Ledger(self).add(event.time, payer, event.agent, group, run, spent)
 
     def _add_to_parents(self, message_id: str | None, usd: float) -> None:
         """Adds a late cost to parent messages. A call cut off by a cancellation is counted after the child's report."""

@@ -6,11 +6,15 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from roost.core import events as e
-from roost.store.queries import Queries
+from roost.core.footprints import Footprint
+from roost.store.queries import Queries, filter_by
 from roost.store.rows import EventRow
 
 _REPO, _TARGET = "json_extract(setup, '$.tree.repo')", "json_extract(setup, '$.tree.target')"  # as they are indexed
-ABOUT_WORK = (e.SaveDue, e.MergeDue, e.WorkNotSaved, e.WorkJudged, e.CommandFinished, e.WorkTakenIn, e.WorkMerged)
+ABOUT_WORK = (
+    *(e.SaveDue, e.WorkNotSaved, e.WorkJudged, e.CommandFinished, e.WorkTakenIn),
+    *(e.MergeDue, e.WorkMerged, e.MergeQueued, e.MergeDequeued, e.PullChanged),
+)
 
 
 class Due(NamedTuple):
@@ -30,8 +34,17 @@ class MergeTarget(NamedTuple):
     tip: str | None
 
 
+class QueueEntry(NamedTuple):
+    """An agent's place in a queue of merges."""
+
+    seq: int  # of its merge.queued
+    queue: str
+    agent_id: str
+    ended_seq: int | None
+
+
 class WorkRows:
-    """Reads and writes the tables `due`, `earlier_work` and `targets`."""
+    """Reads and writes the tables `due`, `earlier_work`, `targets`, `footprints` and `merge_queue`."""
 
     def __init__(self, within: Queries) -> None:
         self._db: sqlite3.Connection = within._db
@@ -70,6 +83,34 @@ class WorkRows:
         if self.judged_against(target):
             self._db.execute("INSERT INTO targets VALUES (?, ?, ?)", target)
 
+    def footprint(self, agent_id: str) -> Footprint | None:
+        row = self._db.execute("SELECT data FROM footprints WHERE agent_id = ?", (agent_id,)).fetchone()
+        return msgspec.json.decode(row[0], type=Footprint) if row else None
+
+    def with_footprints(self, agent_ids: list[str]) -> set[str]:
+        sql = "SELECT agent_id FROM footprints WHERE agent_id IN (SELECT value FROM json_each(?))"
+        return {agent_id for (agent_id,) in self._db.execute(sql, (msgspec.json.encode(agent_ids).decode(),))}
+
+    def set_footprint(self, agent_id: str, footprint: Footprint) -> None:
+        self._db.execute("REPLACE INTO footprints VALUES (?, ?)", (agent_id, msgspec.json.encode(footprint).decode()))
+
+    def queue(self, queue: str) -> list[QueueEntry]:
+        return self._entries("queue = ?", queue)
+
+    def open_entries(self, agent_id: str | None = None) -> list[QueueEntry]:
+        return self._entries(f"{filter_by('agent_id', agent_id)} AND ended_seq IS NULL", agent_id)
+
+    def with_live_pulls(self) -> list[str]:
+        """Returns the ids of the agents, not removed, whose pull request is open or is being opened."""
+        live = "json_extract(pull, '$.state') IN ('opening', 'open') AND removed_at IS NULL"
+        return [
+            agent_id for (agent_id,) in self._db.execute(f"SELECT id FROM agents INDEXED BY open_pulls WHERE {live}")
+        ]
+
+    def _entries(self, where: str, value: str | None) -> list[QueueEntry]:
+        rows = self._db.execute(f"SELECT * FROM merge_queue WHERE {where} ORDER BY seq", (value,))
+        return [QueueEntry(*row) for row in rows]
+
     def apply(self, event: EventRow, data: e.EventData) -> None:
         """Updates these rows for an event. Only `Transaction.emit` calls it."""
         run, agent_id = self._db.execute, event.agent_id
@@ -94,3 +135,9 @@ class WorkRows:
                     run(f"{sql} DO UPDATE SET work_commit = ?4, pending = ?5", row)
             case e.WorkMerged():
                 run("UPDATE agents SET weakened = NULL WHERE id = ?", (agent_id,))
+            case e.MergeQueued(queue):
+                run("INSERT INTO merge_queue VALUES (?, ?, ?, NULL)", (event.seq, queue, agent_id))
+            case e.MergeDequeued(queued):
+                run("UPDATE merge_queue SET ended_seq = ? WHERE seq = ?", (event.seq, queued))
+            case e.PullChanged(pull):
+                run("UPDATE agents SET pull = ? WHERE id = ?", (pull and msgspec.json.encode(pull).decode(), agent_id))

@@ -31,15 +31,25 @@ from roost.providers.prices import Prices
 from roost.runtimes.registry import Runtimes
 from roost.store.queries import Queries
 from roost.store.store import Store
+from roost.supervisor.features.backlog.apply import Backlogs
+from roost.supervisor.features.backlog.init import RepoInit
+from roost.supervisor.features.backlog.plans import Planner
+from roost.supervisor.features.backlog.trials import Trials
 from roost.supervisor.features.browsers import Browsers
 from roost.supervisor.features.callers.actions import CallerActions
 from roost.supervisor.features.callers.consent import Consent
+from roost.supervisor.features.merges.candidates import Candidates
 from roost.supervisor.features.merges.diffs import Diffs
+from roost.supervisor.features.merges.dry_runs import DryRuns
 from roost.supervisor.features.merges.fixes import Fixes
 from roost.supervisor.features.merges.merges import Merges
+from roost.supervisor.features.merges.queue import MergeQueue
 from roost.supervisor.features.model_check import ModelCheck
 from roost.supervisor.features.outbound import Outbound
+from roost.supervisor.features.pulls import Pulls
+from roost.supervisor.features.rechecks import Rechecks
 from roost.supervisor.features.retention import Retention
+from roost.supervisor.features.review import Reviews
 from roost.supervisor.features.schedules import Schedules
 from roost.supervisor.features.snapshots import Snapshots
 from roost.supervisor.features.tokens import Tokens
@@ -65,6 +75,7 @@ from roost.supervisor.specs.blueprints import Blueprints
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.key_routes import KeyRoutes
+from roost.supervisor.specs.repo_configs import RepoConfigs
 from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.specs.secrets import Secrets
 from roost.supervisor.specs.templates import Templates
@@ -81,8 +92,10 @@ from roost.supervisor.turns.steps import WorkspaceSteps
 from roost.supervisor.turns.store_tools import StoreTools
 from roost.supervisor.turns.turn import TurnServices
 from roost.supervisor.work.fresh_checks import FreshChecks
+from roost.supervisor.work.handover import ParentDiffs
 from roost.supervisor.work.intake import Intake
 from roost.supervisor.work.only_copies import OnlyCopies
+from roost.supervisor.work.preflight import Preflights
 from roost.supervisor.work.saves import Saves
 from roost.supervisor.work.states import WorkStates
 from roost.supervisor.work.verdicts import Verdicts
@@ -92,6 +105,7 @@ from roost.supervisor.workers.provisioner import Provisioner
 
 if TYPE_CHECKING:
     from roost.supervisor.features.outbound.manager import OutletManager
+    from roost.supervisor.features.pulls.requests import PullRequests
     from roost.supervisor.features.retention.sweep import Sweep
     from roost.supervisor.features.tunnels.gateway import Gateway
     from roost.supervisor.features.tunnels.proxy import Proxy
@@ -132,7 +146,8 @@ class Supervisor:
         self.templates = templates = Templates(home, store, blueprints, lambda: source.config)
         self.secrets = Secrets(home, store, source, environments, keyring)
         self._routes = routes = KeyRoutes(source, keyring, self.secrets)
-        resolver = SpecResolver(home, source, environments, keyring, templates, prices, routes)
+        self.repos = repos = RepoConfigs(home, store, redactor)
+        resolver = SpecResolver(home, source, repos, environments, keyring, templates, prices, routes)
 
         # Workers, and the work that they leave in git
         runtimes = Runtimes(home)
@@ -166,11 +181,13 @@ class Supervisor:
 
         # Turns
         outages = Outages()
-        intake = Intake(store, worktrees, saves, due, programs.reads_prose)
-        commands = SetupAndCheck(home, redactor, Verdicts(store, worktrees, saves, fresh_checks))
+        parent_diffs = ParentDiffs(home, store, redactor, worktrees, due)
+        intake = Intake(store, worktrees, saves, due, parent_diffs, programs.reads_prose)
+        verdicts, preflights = Verdicts(store, worktrees, saves, fresh_checks), Preflights(store, fresh_checks)
+        commands = SetupAndCheck(home, redactor, verdicts)
         steps = [
             Consent(home, source, redactor).step(),
-            *WorkspaceSteps(home, store, provisioner, worktrees, due, intake, commands).in_order(),
+            *WorkspaceSteps(home, store, provisioner, worktrees, due, intake, commands, preflights).in_order(),
         ]
         services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, redactor)
         runner = TurnRunner(services, steps, drivers, intake, commands)
@@ -207,8 +224,19 @@ class Supervisor:
         self.callers = CallerActions(home, store, source, templates, self.agents, self.inbox)
         self.model_check = ModelCheck(source, environments, resolver, prices, keyring, models, self._model_calls)
         self.diffs = Diffs(store, redactor, worktrees)
-        fixes = Fixes(store, worktrees, intake, self.inbox, programs)
-        self.merges = Merges(store, redactor, due, worktrees, saves, work_states, fresh_checks, fixes)
+        self.rechecks = Rechecks(store, due, fresh_checks, verdicts, saves, statuses)
+        self.reviews = Reviews(store, due, worktrees, work_states, statuses)
+        self._trials = trials = Trials(store, self.agents, self.trash, preflights)
+        self.repo_init = RepoInit(redactor, repos, resolver, self.model_check, trials)
+        self.backlogs = Backlogs(store, source, Planner(store, redactor, resolver), trials, worktrees, self.agents)
+        self._fixes = Fixes(store, worktrees, intake, self.inbox, programs)
+        self._candidates = candidates = Candidates(store, redactor, worktrees, saves, fresh_checks)
+        self._merges = merges = Merges(store, redactor, due, worktrees, work_states, candidates, self._fixes)
+        dry_runs = DryRuns(store, due, worktrees, candidates)
+        self.merge_queue = MergeQueue(
+            store, feed, redactor, repos, work_states, self.waiter, self.agents, merges, dry_runs
+        )
+        self.pulls = Pulls(store, worktrees, self._new_pull_requests)
         self.snapshots = Snapshots(home, store, environments, resolver, redactor, worktrees, statuses, blueprints)
         self.outbound = Outbound(source, self._new_manager)
         self.retention = Retention(source, self._new_sweep)
@@ -217,7 +245,9 @@ class Supervisor:
         # Subscriptions. Committed events reach these parts in this order.
         for part in (
             due,
-            self.merges,
+            merges,
+            self.merge_queue,
+            self.pulls,
             outages,
             scheduler,
             programs,
@@ -246,7 +276,7 @@ class Supervisor:
         await self._workers.adopt()
         await self._programs.start()
         save = partial(self._saves.carry_out, cancelled=self._cancellations.finished)
-        await self._due.start({"save": save, "merge": self.merges.carry_out})
+        await self._due.start({"save": save, "merge": self._merges.carry_out})
         self._worker_logs.start()
         await self._scheduler.start()
         await self._restarts.start()
@@ -254,11 +284,17 @@ class Supervisor:
         await self.worktrees.sweep()
         await self.trash.resume()
         await self.blueprints.start()
+        await self._trials.start()
+        await self.merge_queue.start()
+        await self.pulls.start()
         self.schedules.start()
         self.outbound.start()
         self.retention.configure()
 
     async def close(self, *, stop_workers: bool) -> None:
+        await self.pulls.close()
+        await self.merge_queue.close()
+        await self._trials.close()
         await self.retention.close()
         await self.outbound.close()
         await self.schedules.close()
@@ -329,6 +365,20 @@ class Supervisor:
             self.inbox,
             self.requests,
         )
+
+    def _new_pull_requests(self) -> "PullRequests":
+        from roost.supervisor.features.pulls.access import ForgeAccess
+        from roost.supervisor.features.pulls.branches import RemoteBranches
+        from roost.supervisor.features.pulls.feedback import Rounds
+        from roost.supervisor.features.pulls.publishing import Publisher
+        from roost.supervisor.features.pulls.requests import PullRequests
+
+        store, redactor = self.store, self.redactor
+        access = ForgeAccess(self.environments, self.secrets, self._keyring)
+        branches = RemoteBranches(store, redactor, self.worktrees, self._candidates, self.rechecks)
+        publisher = Publisher(store, redactor, self.repos, self.agents, branches)
+        rounds = Rounds(store, redactor, self._fixes, branches)
+        return PullRequests(store, redactor, self._due, self._work_states, access, branches, publisher, rounds)
 
     def _new_gateway(self) -> "Gateway":
         from roost.supervisor.features.tunnels.caller import CallServices

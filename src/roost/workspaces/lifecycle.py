@@ -39,6 +39,7 @@ async def create(
     private: bool,
     environ: Mapping[str, str],
     locks: Locks,
+    unneeded: Sequence[str],
 ) -> tuple[Tree, list[str]]:
     branch = branches.sanitize(branch) if unique else branch
     branches.check_name(branch)
@@ -67,7 +68,8 @@ async def create(
             await populator.check_out(worktree := await places.at_worktree(location.repo, path, environ), git)
             await to_the_end(asyncio.to_thread(_move_claim, worktree, claim))
         copied, warnings = await to_the_end(asyncio.to_thread(_copy_untracked, path, location, patterns))
-        warnings = _uncommitted_warnings(await dirty, copied) + populator.warnings + warnings
+        not_missed = [*copied, *(name.removeprefix(f"{location.checkout}/") for name in unneeded)]
+        warnings = _uncommitted_warnings(await dirty, not_missed) + populator.warnings + warnings
     except BaseException:
         dirty.cancel()
         await to_the_end(asyncio.gather(dirty, discard(path, environ, locks), return_exceptions=True))
@@ -200,10 +202,10 @@ async def _uncommitted(
     return [name for name in names if not (name.endswith("/") and holds(f"{location.checkout}/{name}", path))]
 
 
-def _uncommitted_warnings(uncommitted: list[str] | None, copied: list[str]) -> list[str]:
+def _uncommitted_warnings(uncommitted: list[str] | None, not_missed: list[str]) -> list[str]:
     if uncommitted is None:
         return ["`git status` fails in your checkout; any uncommitted changes there are not in the worktree"]
-    if not (names := sorted(set(uncommitted).difference(copied))):
+    if not (names := sorted(set(uncommitted).difference(not_missed))):
         return []
     count = "1 uncommitted change is" if len(names) == 1 else f"{len(names):,} uncommitted changes are"
     return [f"{count} left behind in your checkout: {summarize_paths(names)}"]

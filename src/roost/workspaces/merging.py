@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roost.core.errors import RoostError
+from roost.core.footprints import Footprint
 from roost.core.trees import Diff, Tree
-from roost.workspaces import branches, changes, git_crypt, gitlinks, history, secret_scan
+from roost.workspaces import branches, changes, edits, git_crypt, gitlinks, history, secret_scan
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown
 
@@ -42,7 +43,12 @@ class MergeBuilder:
     target: str | None  # None if there is no such branch, and then nothing can land
     target_commit: str
     commit: str  # the result so far
+    real_tip: str | None = None  # of the target, if `target_commit` is only where a dry run would have moved it
     _reworded: dict[str, str] = field(default_factory=dict)
+
+    def supposing(self, tip: str) -> "MergeBuilder":
+        """Returns an empty merge into the target as it would be at another commit."""
+        return MergeBuilder(self.git, self.tree, self.target, tip, tip, self.target_commit)
 
     async def add(self, work: Work, message: str = "preview", *, squash: bool = False, named: bool = False) -> Step:
         """Merges the work into the result. `named` forces a merge commit where a fast-forward would do."""
@@ -83,11 +89,27 @@ class MergeBuilder:
 
     async def brought_by(self, step: Step, *, patch: bool) -> Diff:
         """Returns the diff that a step adds. For a step that conflicts, it is the work's own side."""
-        old, new = (await self.fork_point(step), step.work) if step.conflicts else (step.before, step.commit)
-        return await changes.with_submodules(self.git, old, new or old, self.copies, patch=patch)
+        return await changes.with_submodules(self.git, *await self._ends_of(step), self.copies, patch=patch)
+
+    async def footprint_of(self, step: Step) -> Footprint:
+        own = await edits.between(self.git, *await self._ends_of(step))
+        if step.commit and step.before != self.target_commit:
+            olds = {file.path: file.old for file in own}
+            whole = await edits.between(self.git, self.target_commit, step.commit)
+            own += [file for file in whole if olds.get(file.path, file.old) != file.old]
+        return Footprint(step.conflicts, own)
+
+    async def _ends_of(self, step: Step) -> tuple[str, str]:
+        return (await self.fork_point(step), step.work) if step.conflicts else (step.before, step.commit or step.before)
 
     async def brought(self, *, patch: bool) -> Diff:
         return await changes.with_submodules(self.git, self.target_commit, self.commit, self.copies, patch=patch)
+
+    async def changes_since(self, earlier: str, tip: str, *, patch: bool) -> Diff:
+        """Returns how an agent's work has changed between two commits, without what it has taken from the target."""
+        taken = (await history.merge_bases(self.git, tip, self.target_commit))[:1]
+        start = (await history.merge(self.git, earlier, taken[0])).tree if taken else earlier
+        return await changes.with_submodules(self.git, start, tip, self.copies, patch=patch)
 
     async def files_with_secrets(self, step: Step, secrets: Sequence[str]) -> list[str]:
         """Returns the files with a secret in any commit that the step adds, in submodules too.
@@ -103,6 +125,10 @@ class MergeBuilder:
                 names = await secret_scan.files_with_secrets(inner, old, new, secrets)
                 found += [f"{shown(path)}/{name}" for name in names]
         return found
+
+    async def submodules_moved_by(self, step: Step) -> list[str]:
+        moved = gitlinks.moved(self.git, await self.fork_point(step), step.work, self.copies)
+        return [shown(path) async for path, *_ in moved]
 
     @property
     def copies(self) -> gitlinks.UserSubmodules:

@@ -44,10 +44,16 @@ class Workspaces:
         copy: Sequence[str] = (),
         private: bool = False,
         environ: Mapping[str, str],
+        unneeded: Sequence[str] = (),
     ) -> tuple[Tree, list[str]]:
-        """Creates a worktree or private clone at `path`, with warnings. If it raises, nothing is left."""
+        """Creates a worktree or private clone at `path`, with warnings. If it raises, nothing is left.
+
+        No warning says that one of the `unneeded` files is uncommitted.
+        """
         with explained():
-            return await lifecycle.create(directory, path, branch, unique, base, copy, private, environ, self._locks)
+            return await lifecycle.create(
+                directory, path, branch, unique, base, copy, private, environ, self._locks, unneeded
+            )
 
     async def discard(self, path: str, environ: Mapping[str, str]) -> None:
         """Undoes a `create`, however far it got."""
@@ -154,6 +160,11 @@ class Workspaces:
     async def tip_of(self, tree: Tree, environ: Mapping[str, str], branch: str | None = None) -> str | None:
         """Returns the tip of the agent's branch, or of another branch in its repository."""
         return await places.at_repo(tree.repo, environ).commit_of(HEADS + (branch or tree.branch))
+
+    async def branch_tips(self, tree: Tree, environ: Mapping[str, str]) -> dict[str, str]:
+        git = places.at_repo(tree.repo, environ)
+        listed = (await git.line("for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", HEADS)).split("\n")
+        return {name: tip for name, _, tip in (line.partition(" ") for line in listed)}
 
     async def changed(self, tree: Tree, environ: Mapping[str, str], old: str, new: str) -> list[FileChange]:
         return await changes.changed(places.at_repo(tree.repo, environ), old, new)

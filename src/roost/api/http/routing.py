@@ -118,6 +118,11 @@ class Route(NamedTuple):
     def takes_key(self) -> bool:
         return self.method == "POST" and self.body is not None and "key" in self.body.__struct_fields__
 
+    @property
+    def repeated_parameters(self) -> list[str]:
+        hints = self.query.__annotations__ if self.query else {}
+        return [name for name, hint in hints.items() if get_origin(getattr(hint, "__origin__", None)) is list]
+
     def takes(self, argument: str) -> bool:
         return argument in self.handler.__annotations__
 

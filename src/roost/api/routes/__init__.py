@@ -2,6 +2,7 @@
 
 from roost.api.routes import (  # noqa: F401
     agents,
+    backlogs,
     blueprints,
     callers,
     dashboard,

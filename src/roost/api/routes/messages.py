@@ -9,6 +9,7 @@ from roost.api.http.access import refusal
 from roost.api.http.paging import PageQuery
 from roost.api.http.routing import After, Environ, EventPages, Key, MessageText, Name, Natural, Timeout, WithSpec, route
 from roost.core.names import MAIN_CHAT
+from roost.core.spec import Count
 from roost.core.views import Entry, Receipt, Token, Upload
 from roost.supervisor.app import Supervisor
 from roost.supervisor.fleet.inbox import IncomingMessage
@@ -84,7 +85,8 @@ async def _check_targets(supervisor: Supervisor, caller: Token, targets: Sequenc
 class NewTask(WithSpec):
     """A first message, and any fields of the new agent's spec."""
 
-    text: MessageText
+    text: Annotated[str, Meta(description="With `issue`, it is optional.", examples=["Fix the failing test."])] = ""
+    issue: Annotated[Count | None, Meta(description="Take the task from this issue on the forge of `dir`.")] = None
     name: Name | None = None
     key: Key | None = None
     attachments: tuple[Upload, ...] = ()
@@ -96,6 +98,10 @@ class NewTask(WithSpec):
 async def spawn(supervisor: Supervisor, body: NewTask) -> Receipt:
     """Create an agent and queue its first message, in one commit. The key is unique in the fleet."""
     incoming = IncomingMessage(body.text, body.key, body.attachments, after=body.after)
+    if body.issue:
+        environ = supervisor.environments.or_default(body.environ)
+        task, warnings = await supervisor.pulls.task_from_issue(body.issue, body.spec.get("dir"), environ)
+        incoming = incoming._replace(text=f"{task}\n\n{body.text}".strip(), warnings=warnings)
     return await supervisor.inbox.spawn(incoming, body.name, body.spec, body.environ)
 
 

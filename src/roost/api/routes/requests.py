@@ -13,6 +13,12 @@ async def list_requests(supervisor: Supervisor) -> list[Request]:
     return await supervisor.requests.open()
 
 
+@route("GET", "/api/requests/{id}")
+async def get_request(supervisor: Supervisor, id: str) -> Request:
+    """Fetch a request. Here and below, an open one may also be named by its agent or the beginning of its id."""
+    return await supervisor.requests.find(id)
+
+
 class Approval(Struct):
     """Whether the approval also holds for later calls."""
 

@@ -15,7 +15,7 @@ from roost.client.blocking import Fleet
 from roost.core import kinds, runtimes
 from roost.core.spec import Spec
 from roost.core.text import one_line
-from roost.core.views import AgentInfo, Entry, Why
+from roost.core.views import AgentInfo, Entry, PullRequest, Why
 
 
 @click.command()
@@ -86,6 +86,15 @@ def _worker(agent: AgentInfo) -> str:
     return (f"pid {agent.worker_pid}" if agent.worker_pid else "up") + behind
 
 
+def _source(source: str) -> str:
+    return "as given" if source == "given" else f"from {source}"
+
+
+def _pull(pull: PullRequest) -> str:
+    rounds = f"{pull.rounds} of {pull.max_rounds} rounds used"
+    return "; ".join(filter(None, (f"{pull.url} is {pull.state}", rounds, pull.problem)))
+
+
 def _describe(agent: AgentInfo) -> None:
     known = agent.input_tokens is not None
     shown = agent.metadata
@@ -99,6 +108,9 @@ def _describe(agent: AgentInfo) -> None:
         "failure": agent.failure
         and f"`roost result {agent.failure}` says why; `roost retry {agent.name}` runs it again",
         "work": agent.work and output.work(agent.work, agent.work_size),
+        "branch": agent.branch,
+        "port": agent.port,
+        "pull request": agent.pull and _pull(agent.pull),
         "weakened": ", ".join(agent.weakened) or None,
         "queued": agent.queued or None,
         "parent": agent.parent,
@@ -120,8 +132,10 @@ def _describe(agent: AgentInfo) -> None:
         "created": f"{age(agent.created_at)} ago",
     }
     for field, value in agent.spec.items():
-        if value != defaults.get(field) and field != "kind":
-            rows[field] = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        if (source := agent.sources.get(field)) or value != defaults.get(field):
+            text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+            text = str(rows[field]) if field in ("kind", "branch") else one_line(text, 450)
+            rows[field] = f"{text} ({_source(source)})" if source else text
     recent = [
         ("" if n else "recent", call["hint"] + ("" if call["ok"] else " (failed)"))
         for n, call in enumerate(agent.recent or ())

@@ -88,14 +88,16 @@ def run(
 
 
 @click.command(cls=SpecCommand, most_used=_MOST_USED)
-@click.argument("task")
+@click.argument("task", required=False)
+@click.option("--issue", type=int, metavar="N", help="Take the task from this issue on the forge; TASK is added to it.")
 @name_flag
 @key_flag
 @attach_flag
 @after_flag
 @json_flag
 def spawn(
-    task: str,
+    task: str | None,
+    issue: int | None,
     name: str | None,
     key: str | None,
     attach: tuple[str, ...],
@@ -108,9 +110,11 @@ def spawn(
     In a git repository it gets a worktree and a branch of its own, unless you give --dir or --no-worktree.
     """
     fields = spec_from(spec, **(shell_defaults() if spec["dir"] else shell_defaults(worktree="auto")))
-    fleet, task = Fleet(), text_from(task)
+    if task is None and issue is None:
+        raise click.UsageError("Missing argument 'TASK'.", click.get_current_context())
+    fleet, text = Fleet(), text_from(task or "")
     receipt = with_consent(
-        fleet, spec, lambda: fleet.spawn(task, name=name, key=key, attach=attach, after=after, **fields)
+        fleet, spec, lambda: fleet.spawn(text, name=name, key=key, attach=attach, after=after, issue=issue, **fields)
     )
     report(receipt, as_json, lambda _: say(receipt.agent))
     _print_warnings(receipt)

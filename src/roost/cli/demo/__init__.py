@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import json
 import os
 import shlex
 import shutil
@@ -45,7 +44,7 @@ Scheduled work pauses after {minutes} minutes. Ctrl-C stops the fleet and delete
 @click.option("--web", is_flag=True, help="Instead, open the dashboard on a busy scripted fleet, until Ctrl-C.")
 @click.option("--no-open", is_flag=True, help="With --web: print the link, and open no browser.")
 def demo(model: str | None, web: bool, no_open: bool) -> int:
-    """Watch three agents fix a scratch repository, through a kill -9.
+    """Watch a small backlog run through a kill -9, and then be reviewed and merged.
 
     It needs no key and no network, works in a temporary home, and leaves nothing behind.
     With --web, the prices are made up, and the schedules pause after 30 minutes.
@@ -65,42 +64,56 @@ def demo(model: str | None, web: bool, no_open: bool) -> int:
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="roost-demo-")))
         (scratch / "home").mkdir()
+        _heading(f"A night's backlog: three agents fix three bugs{f', with {model}' if model else ''}.")
         if model:
-            environ = dict(os.environ)
-            Path(Home(scratch / "home").config).write_text(_copy_of_config(Home.of(environ)), "utf-8")
-            _heading(f"Three agents fix three bugs, with {model}.")
+            environ, config = dict(os.environ), _copy_of_config(Home.of(os.environ))
         else:
             environ = for_supervisor(os.environ) | stack.enter_context(ScriptedModel(project.script)).environ
-            _heading("Three agents fix three bugs.")
-            say("A script plays the model. The supervisor, workers, tools and crash are real.")
+            config = project.SCRIPTED_CONFIG.format(model=environ["ROOST_MODEL"])
+            say("A script plays the model, at made-up prices. The supervisor, tools, crash and merges are real.")
+        Path(Home(scratch / "home").config).write_text(config, "utf-8")
+        environ["GIT_CONFIG_GLOBAL"] = os.devnull  # or the user's hooks and signing would apply
         fleet = Fleet(scratch / "home", environ=environ)
         stack.callback(fleet.down)
-        repository = scratch / "shop"
-        project.create(repository)
-        say("")
-        allow = [f"exec({glob.escape(project.TEST_COMMAND)} *)"]
-        for module in project.BUGS:
-            fleet.spawn(
-                project.task_for(module),
-                name=module,
-                dir=repository,
-                model=model,
-                approval="ask",
-                allow=allow,
-                max_steps=20,
-            )
-        commands = _watch(fleet, len(project.BUGS))
-        ended_well = all(receipt.status == "ok" for receipt in fleet.wait(*project.BUGS))
+        project.create(repository := scratch / "shop", environ)
+        has_gone_well = _run_the_night(fleet, repository, model)
+    say("\nNext, in a repository of yours and with a key exported: roost init")
+    return output.OK if has_gone_well else output.NOT_OK
 
-        _heading("\nChecked from outside:")
-        log = repository / project.RUN_LOG
-        runs = len(log.read_text().splitlines()) if log.exists() else 0
-        tests = subprocess.run([sys.executable, "run_tests.py", *project.BUGS], cwd=repository, capture_output=True)
-        say(f"  git diff: {project.git(repository, 'diff', '--shortstat').strip() or 'no change'}")
-        say(f"  tests:    {'fail' if tests.returncode else 'pass'}")
-        say(f"  commands: {commands} asked for, {runs} run")
-    say('\nNext, in a repository of yours and with a key exported: roost run "make the failing test pass"')
-    return output.OK if ended_well and not tests.returncode else output.NOT_OK
+
+def _run_the_night(fleet: Fleet, repository: Path, model: str | None) -> bool:
+    from roost.cli.commands.backlog import print_plan
+    from roost.cli.commands.merge import print_merges
+    from roost.cli.commands.review import print_review
+    from roost.cli.demo import project
+
+    _heading("\n$ roost init")
+    allow = [f"exec({glob.escape(project.TEST_COMMAND)} *)"]
+    findings = fleet.init(
+        repository, model=model, approval="ask", allow=allow, max_steps=20, check=project.CHECK
+    ).findings
+    if problem := next((one.detail for one in findings if one.status == "problem"), None):
+        raise RoostError("invalid_input", problem.replace("`roost up`", "the demo again"))
+    say("  It has written roost.toml, called the model once, and tried the check on a fresh checkout.")
+
+    _heading("\n$ roost apply night.toml")
+    (backlog := repository / "night.toml").write_text(project.backlog(is_capped=not model))
+    print_plan(fleet.apply(backlog, dir=repository))
+    say("")
+    commands = _watch(fleet, len(project.BUGS))
+    runs = len(log.read_text().splitlines()) if (log := repository.parent / project.RUN_LOG).exists() else 0
+
+    _heading("\n$ roost review")
+    print_review(fleet.review())
+    _heading("\n$ roost merge --group night --fix")
+    print_merges(merges := fleet.merge_all(group="night", fix=True))
+
+    _heading("\nChecked from outside:")
+    tests = subprocess.run([sys.executable, "run_tests.py", *project.BUGS], cwd=repository, capture_output=True)
+    say(f"  main:     {project.git(repository, 'diff', '--shortstat', project.FIRST_TAG).strip() or 'no change'}")
+    say(f"  tests:    {'fail' if tests.returncode else 'pass'}")
+    say(f"  commands: {commands} asked for, {runs} run")
+    return all(merge.ok for merge in merges) and not tests.returncode
 
 
 def _explore(*, launch: bool) -> None:
@@ -130,7 +143,8 @@ def _explore(*, launch: bool) -> None:
 
 def _copy_of_config(home: Home) -> str:
     """Return the user's config without the tables that would take their port, read their chats or notify them."""
-    from roost.home.files import load_config, parse_toml, read_text
+    from roost.config.toml_file import as_toml, parse_toml
+    from roost.home.files import load_config, read_text
 
     if not os.path.lexists(home.config):
         return ""
@@ -139,22 +153,7 @@ def _copy_of_config(home: Home) -> str:
         parse_toml(read_text(home.config)), lambda path: os.path.join(home.path, os.path.expanduser(path))
     )
     kept = {key: value for key, value in table.items() if key not in ("api", "notify", "channels")}
-    return "\n".join(_toml_pairs(kept))
-
-
-def _toml_pairs(table: dict[str, object]) -> list[str]:
-    return [f"{_toml(key)} = {_toml(value)}" for key, value in table.items()]
-
-
-def _toml(value: object) -> str:
-    match value:
-        case dict():
-            return f"{{{', '.join(_toml_pairs(value))}}}"
-        case list():
-            return f"[{', '.join(map(_toml, value))}]"
-        case str() | bool():
-            return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-    return str(value)  # a number or a time
+    return "\n".join(f"{as_toml(key)} = {as_toml(value)}" for key, value in kept.items())
 
 
 def _watch(fleet: Fleet, agents: int) -> int:

@@ -24,9 +24,9 @@ T = TypeVar("T")
 OK, NOT_OK, BAD_INPUT, NEEDS_A_PERSON, TIMED_OUT, INTERRUPTED = 0, 1, 2, 3, 124, 130
 
 COLOURS = {
-    **dict.fromkeys(("ok", "done", "passed"), "green"),
+    **dict.fromkeys(("ok", "done", "passed", "merged", "opened"), "green"),
     **dict.fromkeys(("working", "running"), "cyan"),
-    **dict.fromkeys(("blocked", "limit", "warning"), "yellow"),
+    **dict.fromkeys(("blocked", "limit", "warning", "conflicts", "stale", "weakened"), "yellow"),
     **dict.fromkeys(("failed", "interrupted", "problem"), "red"),
 }
 
@@ -41,9 +41,10 @@ def terminal_size() -> os.terminal_size:
     return shutil.get_terminal_size()
 
 
-def say(text: str, *, end: str = "\n") -> None:
-    """Print a result to standard output."""
-    click.echo(_showable(text.replace("\r\n", "\n"), sys.stdout) + end, nl=False)
+def say(text: str, *, end: str = "\n", **style: Any) -> None:
+    """Print a result to standard output. `style` is as for `click.style`."""
+    text = _showable(text.replace("\r\n", "\n"), sys.stdout)
+    click.echo((click.style(text, **style) if style else text) + end, nl=False)
 
 
 def remark(text: str, **style: Any) -> None:

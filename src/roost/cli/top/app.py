@@ -10,18 +10,20 @@ from rich.text import Text
 from textual import events
 from textual.app import App
 
+from roost.cli.render import landings
 from roost.cli.top import dialogs, themes, wording
 from roost.cli.top.card import Card
 from roost.cli.top.dialogs import Field, Form
+from roost.cli.top.diff_review import Comments, DiffActions, DiffReview
 from roost.cli.top.keys import KEYS
 from roost.cli.top.main_screen import MainScreen
 from roost.cli.top.prose import NEXT_LETTER_S, TypingDetector
-from roost.cli.top.sheet import diff_lines
 from roost.client.environment import is_down
 from roost.client.fleet import AsyncFleet
 from roost.client.overview import follow_agents, mark_read
 from roost.core.errors import RoostError
 from roost.core.text import one_line, printable_lines
+from roost.core.trees import Diff
 from roost.core.views import AgentInfo, Request
 
 Action = Callable[..., Awaitable[str | None]]  # returns the notice to show
@@ -40,6 +42,7 @@ class Top(App[None]):
         self._fleet = AsyncFleet()
         self._group = group
         self._drafts: dict[str, list[str]] = {}  # of forms that were closed, by their subject
+        self._comments: dict[str, Comments] = {}  # on diffs, by agent, until they are sent
         self._pressed_at = 0.0
         self._denied_at: float | None = None  # when `d` was last pressed
         self._typing = TypingDetector()
@@ -255,17 +258,31 @@ class Top(App[None]):
             await self.push_screen(dialogs.Confirmation(f"Remove {agent.name}?", detail, "remove", act))
 
     def action_diff(self) -> None:
-        async def show(name: str) -> str | None:
-            if not (diff := await self._fleet.diff(name)).files:
-                return f"{name} has changed nothing."
+        async def send(agent: AgentInfo, text: str) -> str:
+            await self._fleet.send(self._name_of(agent), text)
+            return f"Sent your comments to {agent.name}."
+
+        async def merge(agent: AgentInfo, shown: Diff) -> str:
+            if await self._fleet.diff(self._name_of(agent)) != shown:
+                raise RoostError("conflict", "Not merged: its files have changed. Close this, and look again.")
+            if not (outcome := await self._fleet.merge(agent.name, fix=False)).ok:
+                raise RoostError("conflict", f"Not merged: {landings.in_brief(outcome)}. {landings.advice_on(outcome)}")
+            return f"Merged {agent.name} into {outcome.target}."
+
+        async def show(agent: AgentInfo) -> str | None:
+            if not (diff := await self._fleet.diff(agent.name, mark=True)).files:
+                return f"{agent.name} has changed nothing."
+            actions = DiffActions(
+                partial(self._perform, partial(send, agent)),
+                partial(self._perform, partial(merge, agent, diff)) if agent.branch else None,
+                partial(self.main_screen.show_notice, kind="problem"),
+            )
             if self.main_screen.is_active:
-                others = "".join(f", with the work of {part.agent}" for part in diff.parts[:-1])
-                title = f"{name}{others}  +{diff.added} -{diff.removed}"
-                await self.push_screen(dialogs.Reader(title, diff_lines(diff)))
+                await self.push_screen(DiffReview(agent.name, diff, self._comments.setdefault(agent.id, {}), actions))
             return None
 
         if agent := self.main_screen.chosen:
-            self._attempt(partial(show, agent.name))
+            self._attempt(partial(show, agent))
 
     def action_attach(self) -> None:
         async def attach(name: str) -> str:

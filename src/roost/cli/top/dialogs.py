@@ -15,7 +15,7 @@ from textual.widgets import OptionList, Static, TextArea
 
 from roost.cli.top import wording
 from roost.cli.top.card import Card
-from roost.cli.top.sheet import Sheet, StyledLine
+from roost.cli.top.sheet import Sheet
 from roost.core.errors import RoostError
 from roost.core.text import printable_lines
 from roost.core.views import Request
@@ -201,15 +201,6 @@ class Choice(BaseDialog):
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.action_close()
         self._choose(event.option_index)
-
-
-class Reader(BaseDialog):
-    """Shows a long text, such as a diff."""
-
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("q", "close", priority=True)]
-
-    def __init__(self, title: str, lines: list[StyledLine]) -> None:
-        super().__init__(title, [Sheet(lines)], ("space", "next page"), *_SCROLLING, wide=True)
 
 
 class Help(BaseDialog):

@@ -40,7 +40,7 @@ KEYS = (
     KeyEntry("r", "app.resume", "resume it"),
     KeyEntry("R", "app.retry", "retry a failure or a wait"),
     KeyEntry("X", "app.remove", "remove it"),
-    KeyEntry("v", "app.diff", "view its diff"),
+    KeyEntry("v", "app.diff", "review and merge its diff"),
     KeyEntry("a", "app.attach", "attach; Ctrl-] returns"),
     KeyEntry("q", "app.quit", "quit; agents go on"),
 )

@@ -11,6 +11,7 @@ from textual.strip import Strip
 
 from roost.cli.top.lines import Canvas, by_words, strip_of, verbatim
 from roost.cli.top.themes import MUTED
+from roost.core.diffs import Place, places
 from roost.core.text import has_diff, printable, printable_lines
 from roost.core.trees import Diff
 from roost.core.views import Request
@@ -26,6 +27,7 @@ class StyledLine(NamedTuple):
     text: str
     style: str = ""
     is_prose: bool = False
+    place: Place | None = None  # of a line of a diff
 
 
 def request_lines(request: Request) -> list[StyledLine]:
@@ -41,16 +43,13 @@ def diff_lines(diff: Diff) -> list[StyledLine]:
     for file in diff.files:
         size = "binary" if file.added is None else f"+{file.added} -{file.removed}"
         lines.append(StyledLine(f"{file.status:9}{size:>12}  {printable(file.path).replace(chr(10), ' ')}"))
-    in_hunk = False
-    for line in printable_lines(diff.patch or "").removesuffix("\n").split("\n"):
-        if line.startswith("diff --git "):
+    for line, place in zip(printable_lines(diff.patch or "").split("\n"), places(diff), strict=False):
+        if place:
+            lines.append(StyledLine(line, _CHANGES.get(line[:1], ""), place=place))
+        elif line.startswith("diff --git "):
             lines += [StyledLine(""), StyledLine(line, "bold")]
-            in_hunk = False
-        elif line.startswith("@@"):
-            lines.append(StyledLine(line, "cyan"))
-            in_hunk = True
         else:
-            lines.append(StyledLine(line, _CHANGES.get(line[:1], "") if in_hunk else MUTED))
+            lines.append(StyledLine(line, "cyan" if line.startswith("@@") else MUTED))
     if diff.masked:
         lines.append(StyledLine("Its work holds a key or secret, which is shown as [key hidden].", "yellow"))
     if diff.truncated:
@@ -76,7 +75,7 @@ class Sheet(ScrollView, Canvas):
     def __init__(self, lines: list[StyledLine]) -> None:
         super().__init__()
         self._lines = lines
-        self._rows: list[tuple[bool, str, str]] = []  # whether it continues a line, its text and its style
+        self._rows: list[tuple[bool, str, int]] = []  # whether it continues a line, its text, and which line that is
         self._width = 0
         self._drawn = 0  # how many rows, from the first, have been on the screen
 
@@ -110,20 +109,23 @@ class Sheet(ScrollView, Canvas):
         self._wrap(self.size.width)
         text, index = Text(), self.scroll_offset.y + y
         if index < len(self._rows):
-            goes_on, piece, style = self._rows[index]
-            text = Text.assemble(("↪ " if goes_on else "  ", MUTED), (piece, style))
+            goes_on, piece, line = self._rows[index]
+            text = Text.assemble(("↪ " if goes_on else "  ", MUTED), (piece, self._style_of(line)))
             if index == self._drawn:
                 self._drawn += 1
                 if self.has_been_seen:
                     self.post_message(self.Seen())
         return self.filled(strip_of(text))
 
+    def _style_of(self, line: int) -> str:
+        return self._lines[line].style
+
     def _wrap(self, width: int) -> None:
         if width and width != self._width:
             room = width - _MARGIN - 2  # a scrollbar may come
             self._rows = [
-                (index > 0 and not line.is_prose, piece, line.style)
-                for line in self._lines
+                (index > 0 and not line.is_prose, piece, number)
+                for number, line in enumerate(self._lines)
                 for index, piece in enumerate((by_words if line.is_prose else verbatim)(line.text, room))
             ]
             self._width, self._drawn = width, 0

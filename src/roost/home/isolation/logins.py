@@ -12,13 +12,13 @@ from typing import Any
 import msgspec
 
 from roost.config.profiles import Login, Profile
+from roost.config.toml_file import parse_toml
 from roost.core import environ as variables
 from roost.core import limits
 from roost.core.errors import BlockedError, RoostError, suggest
 from roost.core.logins import LOGIN_MARK, SavedLogin, with_workspace
 from roost.core.names import new_id
 from roost.core.parsing import json_object
-from roost.home.files import parse_toml
 from roost.home.layout import Home, file_error
 from roost.home.profiles import load_profiles
 from roost.system.disk import write_whole

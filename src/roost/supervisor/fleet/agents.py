@@ -28,6 +28,7 @@ from roost.supervisor.fleet.status import AgentRecords, Statuses
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import endings, host_requests, lookup, posting, schedule_runs
 from roost.supervisor.log.due import DueWork
+from roost.supervisor.specs.defaults import A_PERSON, GIVEN, Origin
 from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.specs.templates import first_use
 from roost.supervisor.turns.cancellations import Cancellations
@@ -79,7 +80,13 @@ class Agents:
         await self._background.cancel()
 
     async def create(
-        self, name: str, fields: Mapping[str, Any], environ: Environ | None, *, stopped: bool = False
+        self,
+        name: str,
+        fields: Mapping[str, Any],
+        environ: Environ | None,
+        *,
+        stopped: bool = False,
+        origin: Origin = A_PERSON,
     ) -> AgentInfo:
         check_name(name)
         fix = "choose another name, or change it with `roost set`"
@@ -94,13 +101,15 @@ class Agents:
                 db.emit(agent, e.AgentWarned(warnings))
             return AgentRecords.of_id(db, pending.id)
 
-        async with self._worktrees.draft(name, fields, environ) as pending:
+        async with self._worktrees.draft(name, fields, environ, origin) as pending:
             records = await self._store.write(create)
         with contextlib.suppress(RoostError):  # its first turn tries again, and reports a failure
             await asyncio.to_thread(ensure_directory, self._home, pending.id, pending.resolved.spec)
         return (await self.start_programs([records]))[0]
 
-    async def change(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
+    async def change(
+        self, name: str, fields: Mapping[str, Any], environ: Environ | None, source: str = GIVEN
+    ) -> AgentInfo:
         def change(db: Transaction) -> AgentRecords | None:
             if lookup.agent(db, name).resolved_json != agent.resolved_json:
                 return None  # changed by someone else since it was read, so start again from theirs
@@ -119,7 +128,7 @@ class Agents:
 
         while True:
             agent = await self._store.read(lambda db: lookup.agent(db, name))
-            resolved = await self._resolver.changed(agent.id, agent.resolved, fields, environ)
+            resolved = await self._resolver.changed(agent.id, agent.resolved, fields, environ, source)
             old_storage, storage = self._provisioner.storage_of(agent.resolved), self._provisioner.storage_of(resolved)
             moves = storage is not old_storage
             if moves:
@@ -146,7 +155,9 @@ class Agents:
         def stop(db: Transaction, agent: AgentRow) -> None:
             for message in db.running(agent.id):
                 endings.cancel(db, message.id, "the agent was stopped")
-            if not agent.stopped or WorkRows(db).due(agent.id):  # which ends a merge
+            if (
+                not agent.stopped or WorkRows(db).due(agent.id) or WorkRows(db).open_entries(agent.id)
+            ):  # which ends a merge
                 db.emit(agent, e.AgentStopped())
 
         return self._infos_or_raise(*await self._halt(select, stop))

@@ -27,6 +27,7 @@ from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.status import MessageRecords, Statuses
 from roost.supervisor.log import dependencies, endings, lookup, posting
 from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.defaults import A_PERSON, Origin
 from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.specs.templates import first_use
 from roost.supervisor.turns.cancellations import Cancellations
@@ -44,6 +45,8 @@ class IncomingMessage(NamedTuple):
     after: Sequence[str] = ()
     admit: Callable[[Queries, AgentRow], None] = lambda *_: None  # may refuse its agent, in the same commit
     by_roost: bool = False  # Roost wrote it, so only an agent that reads prose gets it as text
+    origin: Origin = A_PERSON
+    warnings: Sequence[str] = ()
 
     def check(self) -> None:
         limits.check_message(self.text)
@@ -111,7 +114,7 @@ class Inbox:
             all_warnings = [*warnings, *first_use(db, pending.resolved)]
             return MessageRecords.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free_name} is idle", all_warnings))
 
-        async with self._worktrees.draft(chosen, fields, environ) as pending:
+        async with self._worktrees.draft(chosen, fields, environ, incoming.origin) as pending:
             queued, warnings = await self._prepare(incoming, pending.id)
             queued, warnings = replace(queued, fleet_key=incoming.key, spawned=True), [*pending.warnings, *warnings]
             records = await self._store.write(spawn)
@@ -127,7 +130,7 @@ class Inbox:
         if create is None or await self._store.read(lambda db: bool(db.agent_named(name))):
             return await self._send(name, incoming, None)
         check_name(name)
-        async with self._worktrees.draft(name, create, environ) as pending:
+        async with self._worktrees.draft(name, create, environ, incoming.origin) as pending:
             return await self._send(name, incoming, pending)
 
     async def _send(self, name: str, incoming: IncomingMessage, pending: PendingWorktree | None) -> Receipt:
@@ -203,7 +206,7 @@ class Inbox:
 
     async def _prepare(self, incoming: IncomingMessage, agent_id: str) -> tuple[e.MessageQueued, list[str]]:
         """Redact a message and store its files, before the event that names them. Returns it with warnings."""
-        stored, warnings = [], []
+        stored, warnings = [], list(incoming.warnings)
         for upload in incoming.uploads:
             attachment, is_changed = await asyncio.to_thread(self._store_upload, self._home.outputs(agent_id), upload)
             stored.append(attachment)
@@ -233,10 +236,11 @@ def _deliver(
         return slash_commands.answer(db, Subject(agent.id, agent.name, None, chat), replace(queued, after=()), status)
     if agent.stopped:
         db.emit(agent, e.AgentStarted())
-    return _post(db, agent, chat, queued, warnings)
+    return queue(db, agent, chat, queued, warnings)
 
 
-def _post(db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, warnings: Sequence[str]) -> str:
+def queue(db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, warnings: Sequence[str]) -> str:
+    """Queue a message behind its dependencies, and return its id."""
     to = Subject(agent.id, agent.name, None, chat)
     dependencies.check_no_circle(db, agent.id, queued.after)
     message_id = posting.post(db, to, queued)

@@ -8,6 +8,7 @@ from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.spec import change
+from roost.core.text import headline
 from roost.core.views import Request
 from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
@@ -31,14 +32,14 @@ class Requests:
         asked = await self._store.read(Queries.open_requests)
         return sorted([*asked, *await self._statuses.actions()], key=lambda request: request.created_at)
 
+    async def find(self, target: str) -> Request:
+        return await self._store.read(lambda db: _find(db, target))
+
     async def decide(
-        self, request_id: str, decision: Decision, text: str | None = None, *, always: bool = False
+        self, target: str, decision: Decision, text: str | None = None, *, always: bool = False
     ) -> Request:
         """Approve, deny or answer a request. Making the same decision again changes nothing, and is no error."""
-        if request_id.startswith(ACTION_PREFIX):
-            raise RoostError(
-                "invalid_input", f"{request_id[:80]} takes no decision; do what `roost requests` says of it"
-            )
+        request_id = (await self.find(target)).id
         if text or decision == "answered":
             limits.check_message(text or "")
             if asker := await self._store.read(lambda db: db.agent_named(_find(db, request_id).agent)):
@@ -61,10 +62,24 @@ class Requests:
         return await self._store.write(decide)
 
 
-def _find(db: Queries, request_id: str) -> Request:
-    if request := db.request(request_id):
+def _find(db: Queries, target: str) -> Request:
+    """Find a request by its id or, if it is open, by its agent's name or the beginning of its id."""
+    if request := db.request(target):
         return request
-    raise RoostError("not_found", f"there is no request {request_id[:80]!r}; `roost requests` lists the open ones")
+    if target.startswith(ACTION_PREFIX):
+        raise RoostError("invalid_input", f"{target[:80]} takes no decision; do what `roost requests` says of it")
+    if agent := db.agent_named(target):
+        found = db.open_requests_of(agent.id)
+        missing = f"{agent.name} has no open request"
+    else:
+        found = [one for one in db.open_requests() if one.id.startswith((target, f"r_{target}"))]
+        missing = f"there is no request {target[:80]!r}"
+    if not found:
+        raise RoostError("not_found", f"{missing}; `roost requests` lists the open ones")
+    if len(found) > 1:
+        choices = " or ".join(f"{one.id} ({headline(one.text, 60)})" for one in found[:5])
+        raise RoostError("invalid_input", f"{target!r} could be {choices}; give the id")
+    return found[0]
 
 
 def _check_decision(request: Request, closed: e.RequestClosed) -> None:

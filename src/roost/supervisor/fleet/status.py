@@ -241,6 +241,9 @@ class Statuses:
             work=work.shown if (work := agent.work) else None,
             work_size=(work.files, work.added, work.removed) if work and work.files else None,
             weakened=agent.weakened,
+            sources=resolved.sources,
+            pull=pull.shown if (pull := agent.pull) else None,
+            port=resolved.tree.port if resolved.tree else None,
         )
 
     def receipt(self, records: MessageRecords) -> Receipt:

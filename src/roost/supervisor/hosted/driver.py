@@ -139,7 +139,7 @@ def _parts(db: Queries, message_id: str, outputs: str) -> MessageParts:
     whole = replies.for_code(db, [*(report.message for report in reports), *(other.id for other in earlier)], outputs)
     text, note = started.text, None
     if db.data_at(message.seq, e.MessageQueued).by_roost:  # it is about the agent's task, as a failed check is
-        task = db.first_message(message.agent_id) or message
+        task = db.task_of(message.agent_id) or message
         note = text
         text = "" if task.id == message_id else db.data_at(task.seq, e.MessageQueued).text
     return MessageParts(

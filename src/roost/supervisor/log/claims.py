@@ -108,7 +108,7 @@ def waiting_to_steer(db: Queries, host: MessageRow) -> list[MessageRow]:
 def _start(db: Queries, message: MessageRow, outputs: str, is_for_prose: bool) -> e.MessageStarted:
     queued = db.data_at(message.seq, e.MessageQueued)
     origin = None
-    if queued.retry_of:
+    if queued.retry_of and not queued.spawned:  # or else it has replaced a task that never began
         origin = "sent again, since the last try did not end ok"
     elif queued.schedule:
         origin = f"sent by schedule {queued.schedule}"

@@ -75,10 +75,8 @@ def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> N
     db.emit(lookup.message(db, message_id), checked)
     message = lookup.message(db, message_id)
     reply = _reply_to_check(db, message)
-    if checked.weakened:
-        files = one_line(", ".join(checked.weakened), 1000)
-        warning = f"the check is weakened: it passes only with the agent's changes to {files}"
-        db.emit(message, e.MessageWarned((warning,)))
+    if warnings := weakening_warnings(checked):
+        db.emit(message, e.MessageWarned(warnings))
     failure = f"the check `{one_line(checked.command, 100)}` failed"
     if checked.ok:
         end(db, message, e.MessageEnded("ok", reply))
@@ -86,6 +84,11 @@ def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> N
         _leave_open(db, message, e.MessageEnded("failed", reply, f"{failure}, and goes back to the agent"), None)
     else:
         end(db, message, e.MessageEnded("failed", reply, f"{failure}:\n{checked.output}", cause="check"))
+
+
+def weakening_warnings(checked: e.CommandFinished) -> tuple[str, ...]:
+    files = one_line(", ".join(checked.weakened), 1000)
+    return (f"the check is weakened: it passes only with the agent's changes to {files}",) if files else ()
 
 
 def end_intake(db: Transaction, message_id: str, taken: e.WorkTakenIn | None) -> bool:

@@ -56,7 +56,7 @@ async def save(store: Store, message_ids: Iterable[str], outputs: str) -> None:
         if not await asyncio.to_thread(os.path.exists, path):
             ended = await store.read(lambda db: _ending(db, message_id))  # noqa: B023
             if ended and ended.reply and len(ended.reply) > NEVER_CUT_CHARS:
-                await asyncio.to_thread(_write, path, ended.reply)
+                await asyncio.to_thread(write, path, ended.reply)
 
 
 def _ending(db: Queries, message_id: str) -> e.MessageEnded | None:
@@ -68,9 +68,9 @@ def _path(outputs: str, message_id: str) -> str:
     return f"{outputs}/reply-{message_id}.txt"
 
 
-def _write(path: str, reply: str) -> None:
+def write(path: str, text: str) -> None:
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        write_whole(path, reply.encode(), synced=True)
+        write_whole(path, text.encode(), synced=True)
     except OSError as error:
         raise file_error(error, f"write {path}", "run `roost doctor`") from None

@@ -7,6 +7,7 @@ from roost.core import models
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import Grant, ResolvedSpec
+from roost.credentials import forges
 from roost.credentials.keys import FOR_MCP, Keyring
 from roost.supervisor.specs.config_source import ConfigSource
 
@@ -39,6 +40,8 @@ class ClientEnvironments:
         config = self._source.config
         self.offered |= environ
         self._keyring.take_from(environ, {**config.providers, **config.web.keyed})
+        for token in forges.tokens_in(environ):
+            self._keyring.add(*token)
         for profile in self._source.profiles.values():
             plain, secrets = profile.granted(environ)
             for variable, secret in secrets.items():

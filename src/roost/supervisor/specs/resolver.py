@@ -6,14 +6,14 @@ import os
 import msgspec
 from msgspec.structs import replace
 
-from roost.blueprints.applying import with_given
+from roost.blueprints.applying import Applied, with_given
 from roost.builtin.extensions import check_extensions
 from roost.core import environ as variables
 from roost.core import models
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import Spec, change, fields_where, with_implied
+from roost.core.spec import POLICIES, Spec, change, fields_where, with_implied
 from roost.credentials.aws import in_region
 from roost.credentials.keys import Keyring
 from roost.home.agent.skills import check_skills
@@ -22,8 +22,10 @@ from roost.home.layout import Home
 from roost.providers.prices import Prices
 from roost.supervisor.specs import rules
 from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.defaults import GIVEN, Defaults, Origin, sources_of
 from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.key_routes import KeyRoutes
+from roost.supervisor.specs.repo_configs import RepoConfigs
 from roost.supervisor.specs.rules import Fields
 from roost.supervisor.specs.templates import Templates
 
@@ -35,6 +37,7 @@ class SpecResolver:
         self,
         home: Home,
         source: ConfigSource,
+        repos: RepoConfigs,
         environments: ClientEnvironments,
         keyring: Keyring,
         templates: Templates,
@@ -43,6 +46,7 @@ class SpecResolver:
     ) -> None:
         self._home = home
         self._source = source
+        self._repos = repos
         self._environments = environments
         self._keyring = keyring
         self._redactor = keyring.redactor
@@ -50,30 +54,57 @@ class SpecResolver:
         self._prices = prices
         self._routes = routes
 
-    async def new(self, agent_id: str, fields: Fields, environ: Environ | None) -> ResolvedSpec:
-        given = {name: value for name, value in fields.items() if value is not None}
-        group = (environ or {}).get("ROOST_GROUP")
-        return await self._templated(agent_id, None, {"group": group, **given} if group else given, environ)
+    async def new(self, agent_id: str, fields: Fields, environ: Environ | None, origin: Origin) -> ResolvedSpec:
+        given = with_implied({name: value for name, value in fields.items() if value is not None})
+        sources = dict.fromkeys(given, origin.name)
+        if "group" not in given and (group := (environ or {}).get("ROOST_GROUP")):
+            given["group"], sources["group"] = group, "$ROOST_GROUP"
+        await self._source.reload()
+        of_the_repo = (await self._repos.current(given["dir"])).fields if isinstance(given.get("dir"), str) else {}
+        defaults = Defaults(self._source.config.defaults, of_the_repo, origin)
+        applied = await self._templates.apply(None, given)
+        wanted, spec = applied.fields, change(defaults.spec, applied.fields)
+        sources = defaults.sources | dict.fromkeys(wanted, "its blueprint") | sources
+        if not wanted.get("model") and (chosen := defaults.model_for(spec)):
+            wanted["model"], sources["model"] = chosen
+        elif not wanted.get("model") and self._environments.or_default(environ).get("ROOST_MODEL"):
+            sources["model"] = "$ROOST_MODEL"
+        if "runtime" not in wanted:  # a file that closes the network must not be taken to have done so
+            rules.check_enforceable(spec, {name: defaults.of_files.get(name) for name in ("network", "allow_hosts")})
+        resolved = await self._derive(agent_id, None, wanted, environ, defaults.spec, is_capped=origin.is_capped)
+        resolved = replace(resolved, sources=sources_of(resolved.spec, sources), run=origin.run)
+        return await self._installed(resolved, applied, given, environ)
 
     async def child(self, agent_id: str, parent_id: str, parent: ResolvedSpec, fields: Fields) -> ResolvedSpec:
         """Resolves a child's spec from its parent's, so it has no right that the parent lacks. Memory is not shared."""
         environ = {**self._environments.of_creator(parent_id), **parent.environ}
+        await self._source.reload()
         fields = {**dict.fromkeys(fields_where(inherited_by="none")), **fields}
         if fields.get("kind") == parent.spec.kind and not parent.spec.kind_traits.runs_in_worker:
-            resolved = await self._derive(agent_id, replace(parent, tree=None), fields, environ)
+            resolved = await self._derive(agent_id, replace(parent, tree=None), fields, environ, parent.spec)
             resolved = replace(resolved, blueprint=parent.blueprint and with_given(parent.blueprint, fields))
         else:
             resolved = await self._child_of_another_kind(agent_id, parent, fields, environ)
         parents_data = parent.parents_data or self._home.files(parent_id, parent.spec.data_dir).data_dir
-        return replace(resolved, root=parent.root, engine=parent.engine, parents_data=parents_data)
+        resolved = replace(resolved, root=parent.root, engine=parent.engine, parents_data=parents_data)
+        plain = Spec()
+        set_so = {name: "its parent" for name in POLICIES if getattr(resolved.spec, name) != getattr(plain, name)}
+        return replace(resolved, sources=set_so, run=parent.run, applied=None)
 
-    async def changed(self, agent_id: str, old: ResolvedSpec, fields: Fields, environ: Environ | None) -> ResolvedSpec:
+    async def changed(
+        self, agent_id: str, old: ResolvedSpec, fields: Fields, environ: Environ | None, source: str = GIVEN
+    ) -> ResolvedSpec:
         fixed = {"worktree", "base", "branch", "copy", *(["dir"] if old.tree else ())}
         if refused := fields.keys() & fixed:
             problem = "an agent's worktree is settled when it is created; create another"
             raise RoostError("invalid_input", f"{min(refused)}: {problem}")
-        resolved = await self._templated(agent_id, old, fields, environ)
-        resolved = replace(resolved, tree=old.tree, parents_data=old.parents_data)
+        await self._source.reload()
+        applied = await self._templates.apply(old, given := with_implied(fields))
+        resolved = await self._derive(agent_id, old, applied.fields, environ, old.spec)
+        resolved = await self._installed(resolved, applied, fields, environ)
+        sources = old.sources | dict.fromkeys(applied.fields, "its blueprint") | dict.fromkeys(given, source)
+        resolved = replace(resolved, tree=old.tree, parents_data=old.parents_data, run=old.run, applied=old.applied)
+        resolved = replace(resolved, sources=sources_of(resolved.spec, sources))
         rules.check_runtime_change(old, resolved, self._home.agent_dir(agent_id))
         await self.check_isolation(agent_id, resolved)
         return resolved
@@ -114,31 +145,34 @@ class SpecResolver:
         applied = await self._templates.for_child(
             parent, {**inherited, **fields, "dir": parent.root or parent.spec.dir}
         )
-        resolved = await self._derive(agent_id, None, applied.fields, environ)
+        resolved = await self._derive(agent_id, None, applied.fields, environ, self._source.config.defaults)
         # An isolated parent could read what its child holds, so the child gets only the keys that stay outside.
         grants = self._routes.routed_grants(resolved) if parent.spec.isolated else resolved.grants
         return replace(
             resolved, spec=replace(resolved.spec, dir=parent.spec.dir), grants=grants, blueprint=applied.pinned
         )
 
-    async def _templated(
-        self, agent_id: str, old: ResolvedSpec | None, fields: Fields, environ: Environ | None
+    async def _installed(
+        self, resolved: ResolvedSpec, applied: Applied, fields: Fields, environ: Environ | None
     ) -> ResolvedSpec:
-        """Applies the blueprint, if there is one, resolves the spec, and installs the blueprint's requirements."""
-        applied = await self._templates.apply(old, with_implied(fields))
-        resolved = await self._derive(agent_id, old, applied.fields, environ)
         return await self._templates.pin_and_install(
             resolved, applied.pinned, fields, self._environments.or_default(environ)
         )
 
     async def _derive(
-        self, agent_id: str, old: ResolvedSpec | None, fields: Fields, environ: Environ | None
+        self,
+        agent_id: str,
+        old: ResolvedSpec | None,
+        fields: Fields,
+        environ: Environ | None,
+        beneath: Spec,
+        *,
+        is_capped: bool = False,
     ) -> ResolvedSpec:
-        """Resolves `fields` on top of an existing spec, or else the config's defaults, and checks the result."""
-        await self._source.reload()
+        """Resolves `fields` on top of an existing spec or the defaults, and checks the result."""
         environ = self._environments.or_default(environ)
         self._environments.take_keys(environ)
-        spec = change(old.spec if old else self._source.config.defaults, fields)
+        spec = change(beneath, fields)
         if old and spec.kind != old.spec.kind:
             raise RoostError("invalid_input", f"an agent's kind cannot change from {old.spec.kind}; create another")
         resolved, mcp_variables = await asyncio.to_thread(self._resolve, agent_id, spec, old, fields, environ)
@@ -149,7 +183,7 @@ class SpecResolver:
                 resolved = replace(resolved, grants=self._environments.grant_for_mcp(mcp_variables, environ))
         await self._check_holds_no_secret(resolved)
         if not old or fields.keys() & {"budget_usd", "group", "model", "program"}:
-            resolved = await self._checked_for_caps(resolved)
+            resolved = await self._checked_for_caps(resolved, is_capped=is_capped)
         self._environments.remember_creator(agent_id, environ)
         return resolved
 
@@ -162,7 +196,7 @@ class SpecResolver:
                 "invalid_input", f"the spec holds a provider key or a secret{which}, and specs are stored; take it out"
             )
 
-    async def _checked_for_caps(self, resolved: ResolvedSpec) -> ResolvedSpec:
+    async def _checked_for_caps(self, resolved: ResolvedSpec, *, is_capped: bool) -> ResolvedSpec:
         """Notes whether its cost can be seen, and refuses a cap that could not be enforced."""
         spec, kind = resolved.spec, resolved.spec.kind_traits
         if spec.program and kind.program == "command":
@@ -170,7 +204,7 @@ class SpecResolver:
             reports_usage = not kind.has_screen or (profile and (profile.log or profile.hooks))
             is_metered = reports_usage or self._routes.has_any(resolved) or (price and price.is_free)
             resolved = replace(resolved, metered=bool(is_metered))
-        if self._source.config.is_capped(spec):
+        if is_capped or self._source.config.is_capped(spec):
             cost_is_known = await self._prices.of(resolved.endpoint) if resolved.endpoint else resolved.metered
             if not cost_is_known:
                 raise rules.unpriced(resolved)
@@ -209,7 +243,7 @@ class SpecResolver:
             return replace(old, spec=spec, endpoint=endpoint)
         inherited = old.environ if old else variables.for_commands(environ)
         model, endpoint = self.endpoint_for(fields.get("model"), spec, environ, old.endpoint if old else None)
-        return ResolvedSpec(replace(spec, model=model), endpoint, inherited)
+        return ResolvedSpec(replace(spec, model=model, program=None), endpoint, inherited)
 
     def _with_stored_keys(self, environ: Environ) -> Environ:
         """Returns the environment if it has a provider's key, and otherwise the stored keys in the same form."""

@@ -1,4 +1,4 @@
-"""Spending caps: of an agent and each of its ancestors, of its group, and of the day.
+"""Spending caps: of an agent and each of its ancestors, of its group, of its backlog's run, and of the day.
 
 A call of the built-in agent or through the gateway reserves the most that it can cost, and releases that only once its
 true cost is on disk. A call that does not fit beside the calls in flight waits for them.
@@ -19,6 +19,7 @@ from roost.core.resolved_spec import ResolvedSpec
 from roost.providers.prices import Prices
 from roost.store.ledger import Ledger, today
 from roost.store.queries import Queries
+from roost.store.repos import RepoRows
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.specs.config_source import ConfigSource
@@ -32,17 +33,18 @@ _MIN_OUTPUT_TOKENS = 1024  # a call that can afford less is not worth making
 class _Cap(NamedTuple):
     """One spending cap, and how much of it is spent."""
 
-    scope: str  # an agent's id, "group:NAME" or "day"
+    scope: str  # the id of an agent or a run, "group:NAME" or "day"
     name: str
     fix: str
     usd: float
     spent: float
+    renews: bool = False
 
     def reached(self, needed: float | None = None, what_for: str = "the next call") -> OverBudget:
         figures = f"${self.usd:g}; {_dollars(self.spent)} is spent"
         if needed is not None:
             figures += f", and {what_for} could cost {_dollars(needed)}"
-        return OverBudget(f"reached {self.name} ({figures}); {self.fix}", daily=self.scope == "day")
+        return OverBudget(f"reached {self.name} ({figures}); {self.fix}", daily=self.renews)
 
 
 class _Reservation:
@@ -119,6 +121,7 @@ class Budgets:
             await self._source.refresh()
         return (
             resolved.parents_data is not None
+            or resolved.run is not None
             or agent_id in self._changed
             or self._source.config.is_capped(resolved.spec)
         )
@@ -188,9 +191,15 @@ def _caps(db: Queries, agent_id: str, config: Config) -> list[_Cap]:
     group = family[0].resolved.spec.group if family else None
     if group and (usd := config.group(group).budget_usd) is not None:
         fix = f"raise budget_usd under [groups.{group}] in config.toml, then send 'go on'"
-        spent = Ledger(db).spent("group", group)
-        caps.append(_Cap(f"group:{group}", f"the budget of the group {group}", fix, usd, spent))
+        period = config.group(group).period
+        name = f"the budget of the group {group}" + (f" for this {period}" if period else "")
+        caps.append(_Cap(f"group:{group}", name, fix, usd, Ledger(db).spent_by_group(group, period), bool(period)))
+    run = RepoRows(db).run(run_id) if family and (run_id := family[0].resolved.run) else None
+    if run and run.budget_usd is not None:
+        fix = f"raise run_budget_usd in its file, apply that again, and run `roost retry --group {run.group}`"
+        name, spent = f"the budget of this run of {run.group}", Ledger(db).spent("run", run.id)
+        caps.append(_Cap(run.id, name, fix, run.budget_usd, spent))
     if (usd := config.daily_budget_usd) is not None:
         fix = "raise daily_budget_usd in config.toml or wait for tomorrow, then send 'go on'"
-        caps.append(_Cap("day", "today's budget", fix, usd, Ledger(db).spent("day", today())))
+        caps.append(_Cap("day", "today's budget", fix, usd, Ledger(db).spent("day", today()), renews=True))
     return caps

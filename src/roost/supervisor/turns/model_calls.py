@@ -83,7 +83,7 @@ def _count(db: Transaction, payer: Payer, spent: e.UsageReported) -> None:
     if was_refused and not spent.whole:
         return
     if payer.agent_id == NO_AGENT:
-        Ledger(db).add(time.time(), NO_AGENT, NO_AGENT, "", Amounts.of(spent))
+        Ledger(db).add(time.time(), payer, NO_AGENT, "", None, Amounts.of(spent))
     elif (subject := _subject(db, payer)) and (was_open or not Ledger(db).has_counted(payer.agent_id, spent.call_id)):
         db.emit(subject, spent)
         if spent.estimated and payer.message_id:

@@ -7,19 +7,24 @@ from weakref import WeakValueDictionary
 
 from roost.core import events as e
 from roost.core.driver import TurnOutcome
-from roost.core.errors import RoostError
+from roost.core.errors import BlockedError, RoostError
+from roost.core.tools import hint_of
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
+from roost.store.work import WorkRows
 from roost.supervisor.log import replies
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
 from roost.supervisor.turns.turn import RunningTurn
 from roost.supervisor.work.intake import Intake
+from roost.supervisor.work.preflight import Preflights, failure_warning
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers.provisioner import Provisioner
+
+_MAX_ATTEMPTS = 3  # at a preflight whose worker dies
 
 
 class TurnStep(NamedTuple):
@@ -45,6 +50,7 @@ class WorkspaceSteps:
         due: DueWork,
         intake: Intake,
         commands: SetupAndCheck,
+        preflights: Preflights,
     ) -> None:
         self._home = home
         self._store = store
@@ -53,6 +59,7 @@ class WorkspaceSteps:
         self._due = due
         self._intake = intake
         self._commands = commands
+        self._preflights = preflights
         self._setting_up: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
 
     def in_order(self) -> list[TurnStep]:
@@ -66,6 +73,7 @@ class WorkspaceSteps:
             TurnStep(
                 lambda turn: turn.resolved.tree, lambda turn: self._worktrees.prepare(turn.agent_id, turn.resolved)
             ),
+            TurnStep(_may_need_a_preflight, self._preflight),
         ]
 
     async def _ensure_directory(self, turn: RunningTurn) -> None:
@@ -98,3 +106,34 @@ class WorkspaceSteps:
                 if not finished.ok:
                     fix = "change it with `roost set --setup`, then send the message again"
                     raise RoostError("invalid_input", f"setup failed; {fix}:\n{finished.output}")
+
+    async def _preflight(self, turn: RunningTurn) -> None:
+        def has_begun(db: Queries) -> bool:
+            """Whether its files may differ from the base by now, so that the base says nothing of its check."""
+            signs = db.data_backwards(turn.message, (e.MessageHanded, e.ModelReplied))
+            return bool(WorkRows(db).earlier(turn.agent_id) or any(signs))
+
+        if await turn.read(has_begun):
+            return
+        check = turn.resolved.spec.check or ""
+        turn.activity = hint_of("preflight", check)
+        for tries_left in reversed(range(_MAX_ATTEMPTS)):
+            try:
+                turn.stop_the_clock(True)  # it may be running for another agent
+                result = (await self._preflights.run(turn.agent_id, turn.resolved, [check]))[check]
+                break
+            except RoostError as error:
+                if error.code != "unavailable" or isinstance(error, BlockedError) or not tries_left:
+                    raise
+            finally:
+                turn.stop_the_clock(False)
+        turn.activity = None
+        if not result.passed:
+            await turn.record(e.MessageWarned((failure_warning(check, result),)))
+
+
+def _may_need_a_preflight(turn: RunningTurn) -> bool:
+    resolved, work = turn.resolved, turn.message.work
+    return bool(
+        resolved.tree and resolved.spec.check and resolved.spec.preflight and (not work or work.state == "none")
+    )

@@ -54,15 +54,7 @@ class FreshChecks:
     async def checkout(self, agent_id: str, resolved: ResolvedSpec, commit: str) -> AsyncIterator[Checkout]:
         async def run(command: str, folder: str, variables: Mapping[str, str]) -> Ran:
             env = await self._provisioner.environment(agent_id, resolved, top) | dict(variables)
-            job = shell_job(
-                new_id("j"), new_id("merge"), env, command, os.path.join(top, folder), resolved.spec.check_timeout
-            )
-            try:
-                result = await side_jobs.run(agent_id, resolved, job)
-            except WorkerGone:
-                raise RoostError("unavailable", "the agent's worker ended during the check; try again") from None
-            await self._redactor.learn_project(resolved)
-            return Ran(result.ok, await masked_output(result, self._redactor, self._home.outputs(agent_id)))
+            return await self._run(agent_id, resolved, command, os.path.join(top, folder), env)
 
         assert resolved.tree
         side_jobs, scratch_dir = self._worktrees.side_jobs, self._home.files(agent_id, None).merging
@@ -74,6 +66,22 @@ class FreshChecks:
             ) as top,
         ):
             yield Checkout(resolved, run)
+
+    async def in_workspace(self, agent_id: str, resolved: ResolvedSpec) -> Ran:
+        """Runs the check where a turn would run it."""
+        env = await self._provisioner.environment(agent_id, resolved)
+        return await self._run(agent_id, resolved, resolved.spec.check or "", resolved.spec.dir or "", env)
+
+    async def _run(
+        self, agent_id: str, resolved: ResolvedSpec, command: str, directory: str, env: dict[str, str]
+    ) -> Ran:
+        job = shell_job(new_id("j"), new_id("merge"), env, command, directory, resolved.spec.check_timeout)
+        try:
+            result = await self._worktrees.side_jobs.run(agent_id, resolved, job)
+        except WorkerGone:
+            raise RoostError("unavailable", "the agent's worker ended during the check; try again") from None
+        await self._redactor.learn_project(resolved)
+        return Ran(result.ok, await masked_output(result, self._redactor, self._home.outputs(agent_id)))
 
     async def weakened(
         self, agent_id: str, resolved: ResolvedSpec, merge: "MergeBuilder", base: str, commit: str

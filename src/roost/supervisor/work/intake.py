@@ -14,6 +14,7 @@ from roost.store.store import Store
 from roost.store.work import WorkRows
 from roost.supervisor.log import lookup
 from roost.supervisor.log.due import DueWork
+from roost.supervisor.work.handover import ParentDiffs
 from roost.supervisor.work.saves import Saves, message_for
 from roost.supervisor.work.worktrees import Worktrees
 
@@ -30,13 +31,20 @@ class Intake:
     """Merges other agents' work into an agent's worktree."""
 
     def __init__(
-        self, store: Store, worktrees: Worktrees, saves: Saves, due: DueWork, reads_prose: Callable[[str, Spec], bool]
+        self,
+        store: Store,
+        worktrees: Worktrees,
+        saves: Saves,
+        due: DueWork,
+        diffs: ParentDiffs,
+        reads_prose: Callable[[str, Spec], bool],
     ) -> None:
         self._reads_prose = reads_prose
         self._store = store
         self._worktrees = worktrees
         self._saves = saves
         self._due = due
+        self._diffs = diffs
 
     async def before(self, message: MessageRow) -> list[e.EventData]:
         """Merges the work of the message's dependencies, and returns the events to log. It is safe to repeat."""
@@ -54,6 +62,10 @@ class Intake:
             if apart and agent.resolved.spec.dir != resolved.spec.dir:
                 warnings.append(f"it does not have the files of {agent.name}; for that, both need a worktree")
         taken = await self.take_in(message.agent_id, [*commits.values()]) if commits else e.WorkTakenIn(())
+        if self._reads_prose(message.agent_id, resolved.spec):
+            others = [(m, one) for m, one in earlier if one and one.id != message.agent_id and one.resolved.tree]
+            notes = await self._diffs.note_for(message, others), taken.note
+            taken = replace(taken, note="\n\n".join(filter(None, notes)))
         return [taken, e.MessageWarned(tuple(warnings))] if warnings else [taken]
 
     async def take_in(self, agent_id: str, works: Sequence[e.EarlierWork]) -> e.WorkTakenIn:

@@ -3,19 +3,23 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Iterable
 from functools import partial
 from weakref import WeakValueDictionary
 
 from roost.core import events as e
 from roost.core.errors import RoostError
+from roost.core.footprints import Footprint
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
+from roost.store.transaction import Transaction
 from roost.store.work import MergeTarget, WorkRows
 from roost.supervisor.work.parents import ParentWork, changed_since, parents_of, work_of, work_taken_from
 from roost.supervisor.work.worktrees import Worktrees
 from roost.system.background import Background
 
+_AT_ONCE = 4
 _TIMEOUT_S = 2.0  # how long a listing waits; the remaining states are updated in the background
 
 
@@ -37,21 +41,40 @@ class WorkStates:
     async def after_save(self, agent_id: str) -> None:
         """Updates the agent's state and, if that changed, the states of the agents that build on it."""
         if await self.judge(agent_id, is_saved=True):
-            for other_id in await self._store.read(lambda db: WorkRows(db).builders_on(agent_id)):
-                with contextlib.suppress(RoostError):
-                    await self.judge(other_id)
+            await self.judge_all(await self._store.read(lambda db: WorkRows(db).builders_on(agent_id)))
 
     async def judge(self, agent_id: str, *, is_saved: bool = False) -> bool:
         """Updates the agent's state, and returns whether it changed. An unknown one stays so unless `is_saved`."""
         async with self._locks.setdefault(agent_id, asyncio.Lock()):
-            agent, parents = await self._store.read(lambda db: (db.agent(agent_id), parents_of(db, agent_id)))
+            agent, parents, old_footprint = await self._store.read(
+                lambda db: (db.agent(agent_id), parents_of(db, agent_id), WorkRows(db).footprint(agent_id))
+            )
             if not agent or not (is_saved or agent.work):
                 return False
-            if (judged := await self._state(agent, parents)) == agent.work:
-                return False
-            await self._store.write(lambda db: db.agent(agent_id) and db.emit(agent, judged))
-            self._may_have_targets = True
-            return True
+            judged, footprint = await self._state(agent, parents)
+            if (judged, footprint) != (agent.work, old_footprint):
+                await self._store.write(lambda db: _record(db, agent, judged, footprint))
+                self._may_have_targets = True
+            return judged != agent.work
+
+    async def judge_all(self, agent_ids: Iterable[str]) -> dict[str, str]:
+        """Updates several states, a few at a time. Returns why any could not be, by agent."""
+
+        async def judge_some() -> None:
+            for agent_id in left:
+                try:
+                    await self.judge(agent_id)
+                except RoostError as error:
+                    problems[agent_id] = error.message
+
+        left = iter(agent_ids)
+        problems: dict[str, str] = {}
+        await asyncio.gather(*(judge_some() for _ in range(_AT_ONCE)))
+        return problems
+
+    async def catch_up(self) -> None:
+        """As `follow_targets`, but it waits for as long as that takes."""
+        await asyncio.wait([self._background.start(self._follow_targets())])
 
     async def follow_targets(self) -> None:
         """Updates the states whose target has moved. Call it before a listing; if none has, it runs no git."""
@@ -81,19 +104,18 @@ class WorkStates:
             went_forward = False
             with contextlib.suppress(RoostError):  # the old tip may be gone
                 went_forward = bool(tip and target.tip) and await git.descends(tree, environ, tip, target.tip or "")
-            for agent_id, in_history in judged:
-                if not (went_forward and in_history):
-                    with contextlib.suppress(RoostError):
-                        await self.judge(agent_id)
+            await self.judge_all(agent_id for agent_id, in_history in judged if not (went_forward and in_history))
         await self._store.write(lambda db: WorkRows(db).move_target(target._replace(tip=tip)))
 
-    async def _state(self, agent: AgentRow, parents: list[ParentWork]) -> e.WorkJudged:
+    async def _state(self, agent: AgentRow, parents: list[ParentWork]) -> tuple[e.WorkJudged, Footprint]:
         tree, before = agent.resolved.tree, agent.work
         assert tree
         if not (commit := await self._worktrees.git.tip_of(tree, agent.resolved.host_environ)):
             raise RoostError("not_found", f"its branch {tree.branch} is gone")
         if commit == tree.base and not parents:
-            return e.WorkJudged("none", commit, in_history=True)
+            return e.WorkJudged("none", commit, in_history=True), Footprint()
+        if (pull := agent.pull) and pull.state == "merged" and pull.pushed == commit:
+            return e.WorkJudged("merged", commit, in_history=True), Footprint()
         merge = await self._worktrees.preview(agent)
         stale = bool(await changed_since(parents, commit, merge))
         for parent in parents:
@@ -102,9 +124,18 @@ class WorkStates:
         if step.commit or step.conflicts:
             own = await merge.brought_by(step, patch=False)
             size = len(own.files), own.added, own.removed
-            return e.WorkJudged("conflicts" if step.conflicts else "unmerged", commit, stale, *size)
+            judged = e.WorkJudged("conflicts" if step.conflicts else "unmerged", commit, stale, *size)
+            return judged, await merge.footprint_of(step)
         had_work = before is not None and (before.state == "merged" or (before.files and before.commit == commit))
-        return e.WorkJudged("merged" if had_work else "none", commit, stale, in_history=await merge.has(commit))
+        in_history = await merge.has(commit)
+        return e.WorkJudged("merged" if had_work else "none", commit, stale, in_history=in_history), Footprint()
+
+
+def _record(db: Transaction, agent: AgentRow, judged: e.WorkJudged, footprint: Footprint) -> None:
+    if db.agent(agent.id):
+        WorkRows(db).set_footprint(agent.id, footprint)
+        if judged != agent.work:
+            db.emit(agent, judged)
 
 
 def _stamp(target: MergeTarget) -> object:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
+from roost.config.repo_config import FILE_NAME
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.names import new_id
@@ -26,8 +27,10 @@ from roost.home.ownership import agents_in
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
+from roost.supervisor.specs.defaults import A_PERSON, Origin
 from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.resolver import SpecResolver
+from roost.supervisor.work.ports import WorktreePorts
 from roost.supervisor.workers.jobs import SideJobs
 from roost.supervisor.workers.pool import Workers
 from roost.supervisor.workers.provisioner import Provisioner
@@ -67,6 +70,7 @@ class Worktrees:
         self._environments = environments
         self._resolver = resolver
         self._provisioner = provisioner
+        self._ports = WorktreePorts()
 
     @cached_property
     def git(self) -> "Workspaces":
@@ -76,11 +80,11 @@ class Worktrees:
 
     @contextlib.asynccontextmanager
     async def draft(
-        self, name: str, fields: Mapping[str, Any], environ: Environ | None
+        self, name: str, fields: Mapping[str, Any], environ: Environ | None, origin: Origin = A_PERSON
     ) -> AsyncIterator[PendingWorktree]:
         """Resolves a new agent's spec and makes its files. They are deleted unless the block commits the agent."""
         agent_id = new_id("a")
-        resolved = await self._resolver.new(agent_id, fields, environ)
+        resolved = await self._resolver.new(agent_id, fields, environ, origin)
         spec = resolved.spec
         assert spec.dir
         must_move = not spec.runtime_traits.shares_disk and spec.dir != self._home.files(agent_id, None).workspace
@@ -88,7 +92,7 @@ class Worktrees:
         # A pod cannot work in place. A clone is the next best thing, since its commits can come back.
         wanted = spec.worktree or (must_move and is_the_users and fields.get("worktree") is not False)
         if wanted:
-            await self._check_trusted(spec.dir)
+            await self.check_trusted(spec.dir)
         in_a_worktree = spec.worktree is True or (
             wanted and await self.git.in_repository(spec.dir, resolved.host_environ)
         )
@@ -107,7 +111,7 @@ class Worktrees:
             raise file_error(error, "make a worktree", "run `roost doctor`") from None
         try:
             if in_a_worktree:
-                pending = await self._with_worktree(agent_id, name, resolved)
+                pending = await self._with_worktree(agent_id, name, resolved, origin)
             else:
                 pending = await self._with_a_copy(agent_id, resolved)
             await self._resolver.check_isolation(agent_id, pending.resolved)
@@ -130,7 +134,7 @@ class Worktrees:
         """Returns the diff of the agent's files as they are now, saved or not."""
         resolved, worker = agent.resolved, self.side_jobs.git_worker(agent.id, agent.resolved)
         if not (worker or resolved.tree):
-            await self._check_trusted(resolved.spec.dir or "")
+            await self.check_trusted(resolved.spec.dir or "")
         where = resolved.tree or resolved.spec.dir or ""
         return await self.git.diff(where, resolved.host_environ, patch=patch, against=against, worker=worker)
 
@@ -175,7 +179,7 @@ class Worktrees:
         assert resolved.tree
         return resolved.tree, resolved.host_environ, self.side_jobs.git_worker(agent.id, resolved)
 
-    async def _check_trusted(self, directory: str) -> None:
+    async def check_trusted(self, directory: str) -> None:
         """Refuses a directory in which git on the host would use configuration that an isolated agent wrote."""
         owner = self._owner_of(directory)
         if owner and (agent := await self._store.read(lambda db: db.agent(owner))) and agent.resolved.spec.isolated:
@@ -188,7 +192,7 @@ class Worktrees:
         inside = path.removeprefix(self._home.agent_dir(""))
         return inside.partition("/")[0] if inside != path else None
 
-    async def _with_worktree(self, agent_id: str, name: str, resolved: ResolvedSpec) -> PendingWorktree:
+    async def _with_worktree(self, agent_id: str, name: str, resolved: ResolvedSpec, origin: Origin) -> PendingWorktree:
         spec = resolved.spec
         tree, warnings = await self.git.create(
             spec.dir or "",
@@ -199,7 +203,9 @@ class Worktrees:
             copy=spec.copy,
             private=spec.isolated,
             environ=resolved.host_environ,
+            unneeded=(FILE_NAME, origin.file or FILE_NAME),
         )
+        tree = replace(tree, port=await self._store.read(self._ports.take))
         if not spec.worktree:
             warnings.insert(0, f"a pod cannot work in {spec.dir}, so it has a clone; `roost merge` takes its work")
         spec = replace(spec, worktree=True, dir=str(Path(tree.path, tree.subdir)))

@@ -88,6 +88,7 @@ class Provisioner:
         env = await self.plain_environment(agent_id, resolved)
         if not (tree := resolved.tree or await self._tree_around(resolved)):
             return env
+        env = {"ROOST_PORT": str(tree.port), **env} if tree.port else env
         return pointed_at(checkout or tree.path, tree.checkout, env, home=self._home.agents)
 
     async def _tree_around(self, resolved: ResolvedSpec) -> Tree | None:

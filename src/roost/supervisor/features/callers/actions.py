@@ -26,6 +26,7 @@ from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox, IncomingMessage
 from roost.supervisor.log import lookup
 from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.defaults import Origin
 from roost.supervisor.specs.templates import Templates
 
 Fields = dict[str, Any]
@@ -72,7 +73,7 @@ class CallerActions:
             raise RoostError("forbidden", "to create or change an agent, a token needs the scope mcp")
         if not agent:
             new = await self._fields_for_new_agent(caller, given)
-            admitted = incoming._replace(admit=lambda db, made: self._admit(db, made, caller, new))
+            admitted = self._creating(incoming, caller, new)
             return await self._dispatched(await self._inbox.send(name, admitted, new, caller.environ), [])
         await self._check_access(caller, agent)
         notices = [] if is_repeat else await self._update(caller, agent, given, has_history=has_history)
@@ -85,7 +86,7 @@ class CallerActions:
         incoming.check()
         project = await asyncio.to_thread(lambda: self._paths(caller).project)
         new = await self._fields_for_new_agent(caller, ({"dir": project} if project else {}) | _given(fields))
-        admitted = incoming._replace(admit=lambda db, made: self._admit(db, made, caller, new))
+        admitted = self._creating(incoming, caller, new)
         return await self._dispatched(await self._inbox.spawn(admitted, name, new, caller.environ), [])
 
     async def act(self, caller: Caller, action: Action, target: str) -> list[Receipt]:
@@ -198,6 +199,11 @@ class CallerActions:
     def _paths(self, caller: Caller) -> AllowedPaths:
         """Resolve the paths that a caller may name. Blocks."""
         return AllowedPaths(self._home, caller.environ, caller.offered)
+
+    def _creating(self, incoming: IncomingMessage, caller: Caller, fields: Fields) -> IncomingMessage:
+        return incoming._replace(
+            admit=lambda db, made: self._admit(db, made, caller, fields), origin=Origin(is_a_caller=True)
+        )
 
     def _admit(self, db: Queries, agent: AgentRow, caller: Caller, fields: Fields) -> None:
         """Check a new agent once more, in the commit that creates it."""

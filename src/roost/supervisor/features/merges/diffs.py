@@ -1,14 +1,18 @@
 """`diff`: what a merge would bring, built as the merge would build it."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict, replace
 
+from roost.core import events as e
+from roost.core.diffs import only
 from roost.core.trees import Diff, DiffPart
 from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
+from roost.supervisor.features.merges import gates
 from roost.supervisor.log import lookup
 from roost.supervisor.masking.exits import masked_diff
 from roost.supervisor.work.parents import ParentWork, ancestors_of, work_of, work_taken_from
@@ -26,7 +30,18 @@ class Diffs:
         self._store = store
         self._worktrees = worktrees
 
-    async def of(self, name: str, *, patch: bool, into: str | None = None) -> Diff:
+    async def of(
+        self,
+        name: str,
+        *,
+        patch: bool,
+        into: str | None = None,
+        paths: Sequence[str] = (),
+        since_review: bool = False,
+        mark: bool = False,
+    ) -> Diff:
+        """With `mark`, a diff that is whole counts as reviewed."""
+
         def read(db: Queries) -> tuple[AgentRow, list[ParentWork]]:
             agent = lookup.agent(db, name)
             return agent, [parent for parent, _ in ancestors_of(db, agent.id)]
@@ -35,7 +50,29 @@ class Diffs:
         for parent in parents:
             if parent.agent:
                 await self._redactor.learn_project(parent.agent.resolved)
-        return await masked_diff(self._redactor, agent.resolved, await self._diff(agent, parents, into, patch=patch))
+        if since_review:
+            gates.check_has_a_branch(agent)
+        tree = agent.resolved.tree
+        tip = (
+            await self._worktrees.git.tip_of(tree, agent.resolved.host_environ)
+            if tree and (mark or since_review)
+            else None
+        )
+        reviewed = await self._store.read(lambda db: _last_reviewed(db, agent)) if tip else None
+        if since_review and reviewed and tip:
+            diff = await self._since(agent, reviewed, tip, into, patch=patch)
+        else:
+            diff = await self._diff(agent, parents, into, patch=patch)
+        shown = await masked_diff(self._redactor, agent.resolved, only(diff, paths) if paths else diff)
+        if mark and tip and tip != reviewed and patch and not (paths or diff.truncated):
+            await self._store.write(lambda db: db.agent(agent.id) and db.emit(agent, e.WorkReviewed(tip)))
+        return shown
+
+    async def _since(self, agent: AgentRow, reviewed: str, tip: str, into: str | None, *, patch: bool) -> Diff:
+        async with self._worktrees.side_jobs.awake(agent.id):
+            if (await self._worktrees.diff(agent, patch=False, against=tip)).files:  # some are not saved yet
+                return await self._worktrees.diff(agent, patch=patch, against=reviewed)
+        return await (await self._worktrees.preview(agent, into)).changes_since(reviewed, tip, patch=patch)
 
     async def _diff(self, agent: AgentRow, parents: list[ParentWork], into: str | None, *, patch: bool) -> Diff:
         if not agent.resolved.tree:
@@ -65,3 +102,8 @@ class Diffs:
             for commit in dict.fromkeys((merge.target_commit, with_parents))
         ]
         return replace(diffs[0], conflicts=conflicts), diffs[-1]
+
+
+def _last_reviewed(db: Queries, agent: AgentRow) -> str | None:
+    events = (event.payload for event in db.events_backwards(agent.id, None, [e.WorkReviewed]))
+    return next((event.commit for event in events if isinstance(event, e.WorkReviewed)), None)

@@ -23,29 +23,37 @@ class Fixes:
         self._intake = intake
         self._inbox = inbox
 
-    async def request_fix(self, agent: AgentRow, outcome: Merge, into: str | None) -> Merge:
+    def can_be_told(self, agent: AgentRow) -> bool:
+        spec = agent.resolved.spec
+        return spec.kind_traits.program == "class" or self._programs.reads_prose(agent.id, spec)
+
+    async def request_fix(self, agent: AgentRow, outcome: Merge, into: str | None, key: str | None) -> Merge:
         """Ask the agent to fix a merge, if it is the agent's to fix. Returns the outcome with the message's id."""
-        spec, files = agent.resolved.spec, "\n".join(outcome.files)
-        if spec.kind_traits.program != "class" and not self._programs.reads_prose(agent.id, spec):
+        if not self.can_be_told(agent):
             if outcome.status != "stale":
                 return replace(outcome, warnings=[f"--fix cannot hand this back, since {prose.WHY}"])
             await self._merge_in_parents(agent)
             return replace(outcome, warnings=[f"{agent.name} now has their latest work; look at it, and merge again"])
+        if not (text := await self.prepare(agent, outcome, into)):
+            return outcome
+        sent = await self._inbox.send(agent.name, IncomingMessage(text, key, by_roost=True), None, None)
+        return replace(outcome, message=sent.id)
+
+    async def prepare(self, agent: AgentRow, outcome: Merge, into: str | None) -> str | None:
+        """Put the problem into the agent's workspace, and return what to ask of it. None if it is not its to fix."""
+        files = "\n".join(outcome.files)
         match outcome.status:
             case "conflict" if outcome.output:
-                text = f"Your work cannot be merged: {outcome.output}"
+                return f"Your work cannot be merged: {outcome.output}"
             case "conflict" | "check_failed" | "hook":
-                text = await self._merge_in_target(agent, outcome, into)
+                return await self._merge_in_target(agent, outcome, into)
             case "stale":
-                text = await self._merge_in_parents(agent)
+                return await self._merge_in_parents(agent)
             case "weakened":
-                text = f"The check fails unless it has your changes to these files. Make it pass without them:\n{files}"
+                return f"The check fails unless it has your changes to these files. Make it pass without them:\n{files}"
             case "secret":
-                text = f"Your commits hold a secret. Take it out of these files, and out of your commits:\n{files}"
-            case _:
-                return outcome
-        sent = await self._inbox.send(agent.name, IncomingMessage(text, None, by_roost=True), None, None)
-        return replace(outcome, message=sent.id)
+                return f"Your commits hold a secret. Take it out of these files, and out of your commits:\n{files}"
+        return None
 
     async def _merge_in_target(self, agent: AgentRow, outcome: Merge, into: str | None) -> str:
         """Merge the target into the agent's workspace, and return what to ask of the agent."""

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from roost.core import events as e
+from roost.core.errors import RoostError
 from roost.core.state import FAILED_STATUSES
+from roost.core.views import Merge
 from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.supervisor.log import lookup
 from roost.supervisor.masking.exits import check_unlocked
 from roost.supervisor.work.fresh_checks import FreshChecks
+from roost.supervisor.work.parents import ParentWork, changed_since
 
 if TYPE_CHECKING:
     from roost.workspaces.hooks import CommitRules
@@ -25,6 +28,12 @@ class MergeStopped(Exception):
         self.status = status
         self.files = files or []
         self.output = output
+
+    def outcome(self, agent: str, target: str) -> Merge:
+        stopped_by = None if self.agent == agent else self.agent
+        return Merge(
+            agent=agent, status=self.status, target=target, files=self.files, output=self.output, stopped_by=stopped_by
+        )
 
 
 class MergePart(NamedTuple):
@@ -61,6 +70,30 @@ def is_at_work(db: Queries, agent: AgentRow) -> bool:
     return bool(db.running(agent.id) or (db.heads(agent.id) and not agent.stopped))
 
 
+def check_at_rest(db: Queries, agent: AgentRow) -> None:
+    if is_at_work(db, agent):
+        raise RoostError("conflict", f"{agent.name} is still at work; `roost wait {agent.name}`, or stop it")
+
+
+def check_has_a_branch(agent: AgentRow) -> None:
+    if not agent.resolved.tree and not agent.resolved.spec.runtime_traits.shares_disk:
+        raise RoostError("invalid_input", f"{agent.name} has no clone; `roost snapshot` gives you its files")
+    if not agent.resolved.tree:
+        where = agent.resolved.spec.dir
+        raise RoostError("invalid_input", f"{agent.name} has no worktree; its changes are in {where} already")
+
+
+def check_mergeable(db: Queries, agent: AgentRow) -> None:
+    check_has_a_branch(agent)
+    check_at_rest(db, agent)
+
+
+async def check_current(name: str, parents: list[ParentWork], commit: str, merge: "MergeBuilder") -> None:
+    if changed := await changed_since(parents, commit, merge):
+        names = ", ".join(parent.taken.agent for parent, _ in changed)
+        raise MergeStopped(name, "stale", output=f"it lacks the latest work of {names}")
+
+
 async def check_no_secret(part: MergePart, merge: "MergeBuilder", redactor: Redactor) -> None:
     check_unlocked(redactor, part.agent.resolved)
     await redactor.learn_project(part.agent.resolved)
@@ -69,7 +102,7 @@ async def check_no_secret(part: MergePart, merge: "MergeBuilder", redactor: Reda
 
 
 async def check_and_commit(
-    part: MergePart, merge: "MergeBuilder", checks: FreshChecks, rules: "CommitRules", signing: Mapping[str, str]
+    part: MergePart, merge: "MergeBuilder", checks: FreshChecks, rules: "CommitRules", signing: Mapping[str, str] | None
 ) -> None:
     """Run a part's check and the repository's hooks on the result, and sign its commit if that is asked for.
 
@@ -97,4 +130,4 @@ async def check_and_commit(
     if must_not_weaken and (files := await checks.weakened(agent.id, resolved, merge, base, commit)):
         raise MergeStopped(agent.name, "weakened", files)
     if message:
-        await merge.reword(step, message, signing=dict(signing) if rules.signed else None)
+        await merge.reword(step, message, signing=dict(signing) if rules.signed and signing is not None else None)

@@ -1,0 +1,1 @@
+"""Setting a repository up, and handing it a file of tasks."""
