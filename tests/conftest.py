@@ -10,6 +10,7 @@ from provider_streams import Servers
 from repos import init, obedient
 from roost.testing import ScriptedModel
 
+pytest.register_assert_rewrite("pull_requests")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
 
