@@ -12,16 +12,31 @@ from pathlib import Path
 from roost import Fleet
 from roost.testing import ModelRequest, ScriptedModel, call
 
+DISCOUNT, README = "- Apply the discount.\n", "- Add a README.\n"
+
+
+def add_entry(entry: str):
+    return call("edit_file", path="CHANGELOG.md", old_text="# Changes\n", new_text=f"# Changes\n{entry}")
+
+
 REPLIES = {
+    "Call list_dir": [call("list_dir", path=".")],
     "Fix the failing test": [
         call("read_file", path="cart.py"),
         call("edit_file", path="cart.py", old_text="sum(prices)", new_text="sum(prices) - discount"),
         call("exec", command="python3 -m unittest"),
+        add_entry(DISCOUNT),
         "Subtract the discount from the total.",
     ],
-    "Add a changelog": [
-        call("write_file", path="CHANGELOG.md", content="- The total now includes the discount.\n"),
-        "Add a changelog entry for the discount.",
+    "Write a README": [
+        call("write_file", path="README.md", content="A shopping cart.\n"),
+        add_entry(README),
+        "Write a README.",
+    ],
+    "Your work could not be merged": [
+        call("read_file", path="CHANGELOG.md"),
+        call("write_file", path="CHANGELOG.md", content=f"# Changes\n{DISCOUNT}{README}"),
+        "Keep both entries.",
     ],
 }
 

@@ -9,17 +9,14 @@ from paths import DOCS
 
 # A block of commands, and the block of output that follows it directly, if there is one.
 STEP = re.compile(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
-REQUEST_ID = r"r_[0-9a-f]+"
-# Request ids, process ids, the hash of the merge and an agent's age.
-VARYING = re.compile(rf"{REQUEST_ID}|(?<=pid )\d+|(?<=\()[0-9a-f]{{7,}}|\b\d+s$", re.MULTILINE)
+# Request ids, process ids, the hashes of merges and the time that a task took.
+VARYING = re.compile(r"r_[0-9a-f]+|(?<=pid )\d+|(?<=merged  )[0-9a-f]{9}|\b\d+s +")
 
 
 def test_every_step_prints_what_the_tutorial_shows(tmp_path):
     steps = STEP.findall((DOCS / "tutorial.md").read_text())
     script = ""
     for number, (commands, _) in enumerate(steps):
-        # Like a reader, take the id of a request from what an earlier step has printed.
-        commands = re.sub(REQUEST_ID, f"$(cat ~/output-* | grep -Eom1 '{REQUEST_ID}' | head -1)", commands)
         script += f"{{\n{commands}}} </dev/null >~/output-{number} 2>&1\necho $?\n"
 
     shell = subprocess.run(
@@ -34,6 +31,6 @@ def test_every_step_prints_what_the_tutorial_shows(tmp_path):
 
     printed = [(tmp_path / f"output-{number}").read_text() for number in range(len(steps))]
     assert [VARYING.sub("*", text) for text in printed] == [VARYING.sub("*", shown) for _, shown in steps]
-    assert "merged fix into main" in "".join(printed)
+    assert "after 1 fix" in "".join(printed)
     # Only the first `roost wait` exits otherwise than with 0, because a person is needed.
     assert shell.stdout.split() == ["3" if commands == "roost wait fix\n" else "0" for commands, _ in steps]

@@ -111,7 +111,9 @@ class Gitea:
     def review(self, number, author, verdict, text, *comments):
         event = {"changes": "REQUEST_CHANGES", "comment": "COMMENT", "approve": "APPROVED", "draft": "PENDING"}[verdict]
         lines = [{"path": path, "new_position": line, "body": body} for path, line, body in comments]
-        self._call("POST", f"{self._repo}/pulls/{number}/reviews", {"event": event, "body": text, "comments": lines}, author)
+        self._call(
+            "POST", f"{self._repo}/pulls/{number}/reviews", {"event": event, "body": text, "comments": lines}, author
+        )
 
     def merge(self, number):
         def merged():
@@ -138,6 +140,8 @@ class Gitea:
 
     def _request(self, method, path, body, headers):
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(self.url + path, data, {"Content-Type": "application/json", **headers}, method=method)
+        request = urllib.request.Request(
+            self.url + path, data, {"Content-Type": "application/json", **headers}, method=method
+        )
         with _opener.open(request) as response:
             return json.loads(response.read() or "null")

@@ -68,7 +68,8 @@ def test_roost_reads_every_example_that_github_gives(description):
             content = (responses.get("200") or responses["201"])["content"]["application/json"]
             assert content["examples"]
             for example in content["examples"].values():
-                msgspec.convert(followed(description, example)["value"], shape)
+                value = followed(description, example)["value"]
+                msgspec.convert(followed(description, value)["value"] if "$ref" in value else value, shape)
 
 
 def test_every_exchange_with_the_stand_in_is_as_described(description, roost, repo, tmp_path):

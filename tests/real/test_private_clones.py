@@ -4,6 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from harness import FAKE_ACP, until
@@ -94,13 +95,13 @@ def test_a_clone_is_private_and_its_work_is_diffed_checked_and_merged(roost, rep
 def test_a_conflict_and_a_failing_check_go_back_to_the_agent(roost, repo, work):
     clone = work("echo mine > notes", check="test ! -e bad")
     commit(repo, notes="theirs\n", remedy="grep -q '<<<<<<<' notes && echo both > notes")
-    outcome = roost.json("merge", "a", "--fix", code=1)
+    outcome = msgspec.to_builtins(roost.fleet.merge("a", fix=True))
     assert (outcome["status"], outcome["files"]) == ("conflict", ["notes"])
     assert roost.wait(outcome["message"]).status == "ok"
     commit(repo, bad="", **{"sub/file": "newer\n"})
     assert roost.json("merge", "a", code=1)["status"] == "check_failed"
     (clone / "remedy").write_text("rm bad")
-    assert roost.wait(roost.json("merge", "a", "--fix", code=1)["message"]).status == "ok"
+    assert roost.wait(roost.fleet.merge("a", fix=True).message).status == "ok"
     assert roost.json("merge", "a")["status"] == "merged"
     assert (repo / "notes").read_text() == "both\n"
     assert not (repo / "bad").exists()

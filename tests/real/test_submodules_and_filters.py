@@ -5,6 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from harness import until
@@ -122,7 +123,7 @@ def test_two_agents_work_in_one_submodule(roost, repo, library, work):
     work("grep -q a lib/code && grep -q b lib/other && echo c > lib/deep/code", "c", after=["a", "b"])
     work("echo d > lib/code", "d")
     merge(roost, "c")
-    outcome = roost.json("merge", "d", "--fix", code=1)
+    outcome = msgspec.to_builtins(roost.fleet.merge("d", fix=True))
     assert roost.wait(outcome["message"]).status == "ok"
     merge(roost, "d")
     assert [(library / name).read_text() for name in ("code", "other", "deep/code")] == ["both\n", "b\n", "c\n"]
@@ -144,7 +145,7 @@ def test_submodules_that_the_target_adds_or_removes_come_and_go(roost, repo, lib
     git(repo, "rm", "--quiet", "lib")
     git(repo, *LOCAL, "submodule", "add", origin, "vendor/added")
     commit(repo, notes="theirs\n", remedy="cat vendor/added/code > notes; echo more > vendor/added/more")
-    assert roost.wait(roost.json("merge", "a", "--fix", code=1)["message"]).status == "ok"
+    assert roost.wait(roost.fleet.merge("a", fix=True).message).status == "ok"
     merge(roost)
     assert not (directory / "lib").exists() and git(repo, "ls-files", "lib") == ""
     assert [(repo / name).read_text() for name in ("notes", "vendor/added/more")] == ["added\n", "more\n"]
@@ -250,7 +251,7 @@ def test_a_target_that_takes_up_git_crypt_later_gains_no_plaintext(roost, repo, 
     with pytest.raises(RoostError, match=r"has not encrypted new\.key"):
         roost.fleet.merge("a")
     assert git(repo, "rev-parse", "main") == before
-    assert roost.wait(roost.json("merge", "b", "--fix", code=1)["message"]).status == "ok"
+    assert roost.wait(roost.fleet.merge("b", fix=True).message).status == "ok"
     assert (directory / "old.key").read_text() == "hush-old\n"
 
 
@@ -277,7 +278,7 @@ def test_what_setup_made_is_work_only_once_the_agent_changes_it(roost, repo, lib
 
     work("echo s > later; echo mine > notes")
     commit(repo, lock="2\n", made="tracked\n", notes="theirs\n", remedy="cat lock made > notes")
-    assert roost.wait(roost.json("merge", "a", "--fix", code=1)["message"]).status == "ok"
+    assert roost.wait(roost.fleet.merge("a", fix=True).message).status == "ok"
     merge(roost)
     assert [(repo / name).read_text() for name in ("notes", "later", "stale")] == ["2\ntracked\n", "s\n", "1\n"]
     assert not (repo / "modules").is_symlink()

@@ -23,7 +23,9 @@ def before_call(context, case, kwargs):
             case.body["target"] = PLAN["real"]["mcp"]
         if operation == "retry" and case.body.get("targets") == []:
             case.body = {"targets": [PLAN["real"]["retry"]]}
-        if operation == "wait":
+        if operation in ("merge_all", "open_pulls") and case.body.get("names") == []:
+            case.body = {"names": [PLAN["real"]["check"]]}
+        if operation in ("wait", "merge_all"):
             case.body["timeout"] = 0
     elif isinstance(case.body, bytes | str):  # it may be sent as it is, so it must not be able to name a field
         case.body = case.body.replace(*((b'"', b"") if isinstance(case.body, bytes) else ('"', "")))

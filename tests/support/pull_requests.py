@@ -128,7 +128,8 @@ class OnEveryForge:
     def test_a_commit_of_someone_else_is_never_pushed_over(self, roost, forge):
         push_as_a_colleague(roost, forge, "roost/a", start="main", unrelated="")
         work(roost, "echo one > made", check=CHECK)
-        assert roost.json("pr", "a")["pull"]["head"] == (head := "roost/a-2")
+        head = roost.json("pr", "a")["pull"]["head"]
+        assert head == "roost/a-2"
         assert "unrelated" in files_on(roost, forge, "roost/a")
 
         theirs = push_as_a_colleague(roost, forge, head, theirs="")
@@ -155,7 +156,12 @@ class OnEveryForge:
         number = forge.open_issue("reviewer", "Make a file", "Please:\r\n$ touch made\r\n", *comments)
         said = roost.cli("spawn", "--issue", number, "--name", "a", "$ touch mine")
         assert "1 of its comments" in said.stderr and roost.wait("a").status == "ok"
-        assert {file.name for file in Path(roost.fleet.agent("a").dir).glob("[a-z]*")} == {"notes", "made", "added", "mine"}
+        assert {file.name for file in Path(roost.fleet.agent("a").dir).glob("[a-z]*")} == {
+            "notes",
+            "made",
+            "added",
+            "mine",
+        }
         opened = roost.json("pr", "a")["pull"]["number"]
         (pull,) = forge.pulls()
         assert pull["title"] == "Make a file" and f"\nCloses #{number}\n" in pull["body"]

@@ -101,7 +101,7 @@ class Forge(ABC):
         self.repo = repo
         self.token = token
         self._rest = Rest(session, repo, token, self.HEADERS)
-        self._writers: dict[str, bool] = {}
+        self._writers: dict[str, bool | None] = {}
 
     @abstractmethod
     async def open_pull_from(self, head: str) -> ForgePull | None: ...
@@ -138,17 +138,21 @@ class Forge(ABC):
         """Return an issue, followed by its comments."""
         return [await self._rest.get(f"/issues/{number}", IssueText), *await self._comments_on(number)]
 
-    async def may_write(self, login: str) -> bool:
-        """Whether someone has write access. Raises with the code `forbidden` if the token may not ask."""
+    async def may_write(self, login: str) -> bool | None:
+        """Whether someone has write access, or None if the forge will not tell this token."""
         if login and login not in self._writers:
             try:
                 found = await self._rest.get(f"/collaborators/{quote(login, safe='')}/permission", _Permission)
                 self._writers[login] = found.permission in ("write", "admin", "owner")
             except RoostError as error:
-                if error.code != "not_found":
+                if error.code not in ("not_found", "forbidden"):
                     raise
-                self._writers[login] = False
+                self._writers[login] = error.code == "forbidden" and await self._may_write_unasked(login)
         return self._writers.get(login, False)
+
+    async def _may_write_unasked(self, login: str) -> bool | None:
+        """As `may_write`, for a token that may not ask about others."""
+        return None
 
     @abstractmethod
     async def _comments_on(self, number: int) -> list[IssueText]: ...

@@ -72,5 +72,15 @@ class Gitea(Forge):
                     return await super().log_of(failure._replace(job=job.id))
         return ""
 
+    async def _may_write_unasked(self, login: str) -> bool | None:
+        """Only admins may ask. Those who can be assigned are the writers, and in an organisation some readers too."""
+        if login not in [user.login for user in await self._rest.get("/assignees", list[User])]:
+            return False
+        try:
+            await self._rest.get("/teams", list[object])
+        except RoostError as error:
+            return "HTTP 405" in error.message or None  # which says that a person owns the repository
+        return None
+
     async def _comments_on(self, number: int) -> list[IssueText]:
         return await self._rest.get(f"/issues/{number}/comments", list[IssueText])

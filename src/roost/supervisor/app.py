@@ -154,7 +154,7 @@ class Supervisor:
         self._workers = workers = Workers(runtimes, store, redactor.mask)
         provisioner = Provisioner(home, store, source, environments, templates, self.secrets, routes, workers)
         self.worktrees = worktrees = Worktrees(home, store, environments, resolver, workers, provisioner)
-        self._work_states = work_states = WorkStates(store, worktrees)
+        self._work_states = work_states = WorkStates(store, redactor, worktrees)
         self._saves = saves = Saves(store, workers, worktrees, work_states)
         self._only_copies = only_copies = OnlyCopies(home, store, provisioner, worktrees, saves)
         fresh_checks = FreshChecks(home, redactor, worktrees, provisioner)

@@ -96,6 +96,7 @@ def test_a_key_at_every_entrance_comes_out_of_no_exit(roost, tmp_path):
     exits = {
         **{f"screen {number}": text for number, text in enumerate(drawn)},
         "diff": diff.stdout,
+        "review": roost.cli("review", "--json").stdout,
         "files of the diff": roost.cli("diff", "a", "--stat").stdout,
         "model": repr(roost.model.requests),
         "events": msgspec.json.encode(list(fleet.events())).decode(),

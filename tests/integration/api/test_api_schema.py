@@ -8,15 +8,17 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 from fake_cli import create
+from github import GitHub
 from paths import ROOT
 from remote_api import Http, listen
-from repos import init
+from repos import git, init
 from roost.testing import HttpError, call
 
 # Any other field of a body is withheld, a new one too: program, check, setup, model, runtime, environ, paths, ...
@@ -25,7 +27,7 @@ HARMLESS_FIELDS = """
     description group system_prompt temperature reasoning_effort max_tokens max_steps max_time max_wait budget_usd
     check_retries check_timeout restart_policy restart_delay max_restarts memory_window context_window tools approval
     allow idle_timeout squash message fix cron every at tz value password scope keys literal target source agent state
-    blocked_reason ttl_ms detail metadata activity outputs dry_run anyway outages
+    blocked_reason ttl_ms detail metadata activity outputs dry_run anyway outages rm rounds preflight
 """.split()  # noqa: SIM905
 HARMLESS_ROUTES = {
     "agents",
@@ -47,6 +49,7 @@ LEFT_OUT = {
     "down": "ends the server",
     "restart": "ends the server",
     "agent_updates": "never ends",
+    **dict.fromkeys(("init", "trust", "apply"), "take paths and commands"),
     **dict.fromkeys(("open_web", "close_web"), "open and close ports"),
     **dict.fromkeys(("sign_in", "sign_out"), "need a browser's code or cookie"),
     "attach": "is a WebSocket",
@@ -111,6 +114,7 @@ def populate(roost):
         "blueprints": "roost%2Fcoder",
         "mcp": "open",
         "retry": failed.id,
+        "check": roost.run(name="checked", worktree=True, check="true").agent,
         "tokens": "spare",
         "secrets": "SOME_SECRET",
         **asked,
@@ -136,13 +140,17 @@ def never_succeeded(document, recording):
 
 
 @pytest.mark.timeout(600)
-def test_generated_requests_get_only_documented_replies(roost):
+def test_generated_requests_get_only_documented_replies(roost, request, tmp_path):
+    forge = (stack := ExitStack()).enter_context(GitHub(tmp_path / "forge"))
+    request.addfinalizer(stack.close)
+    roost.env |= forge.environ
     roost.env |= {"PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring", "ROOST_PASSWORD": "for the test"}
     no_engine = '[docker]\ncommand = "/nonexistent"\n'  # or a caller's agent might look for the machine's
     url = listen(roost, no_engine + '[prices."openai:scripted"]\ninput = 0\noutput = 0\n')
     token = roost.fleet.add_token("fuzzer", "full").token
     _, document = Http(url, token)("GET", "/api/openapi.json")
     real = populate(roost)
+    git(roost.work, "remote", "add", "origin", forge.remote)
     plan = {"withheld": shape(document), "real": real, "ended": real["messages"], "token": "fuzzer"}
     assert {"program", "check", "dir", "model", "environ", "create", "file"} <= {*plan["withheld"]}
     (roost.outside / "openapi.json").write_text(json.dumps(document))

@@ -255,6 +255,7 @@ def test_a_caller_spawns_any_kind_as_far_as_the_config_allows_and_reads_the_diff
     with editor_of(roost) as editor:
         editor.ok("spawn_agent", task="write", agent_id="writer", check="test -s a.txt")
         assert editor.wait("writer")["check"] == "passed" and (roost.work / "a.txt").read_text() == "one\n"
+        assert "writer" in [row["agent"] for row in editor.ok("review_tasks")["tasks"]]
         diff = editor.ok("get_diff", agent_id="writer")
         assert (diff["files"], diff["added"], diff["truncated"]) == (["modified a.txt"], 100, False)
         assert "-one\n+two" in diff["patch"]
@@ -412,7 +413,7 @@ def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
     operations = [operation for methods in paths.json()["paths"].values() for operation in methods.values()]
     assert {operation["operationId"] for operation in operations if "mcp" in operation.get("x-scopes", ())} == {
         "diff_of_a_request",
-        *("whoami", "list_agents", "get_agent", "read_messages", "get_message", "wait", "get_diff"),
+        *("whoami", "list_agents", "get_agent", "read_messages", "get_message", "wait", "get_diff", "review"),
         *("send_for_a_caller", "spawn_for_a_caller", "act_for_a_caller"),
     }
     assert directly("requests/r_1/approve") == directly("mcp/tasks", text="go", offered=[str(roost.work)]) == 403

@@ -381,6 +381,40 @@ async def test_a_long_transcript_scrolls_back_and_keeps_its_place(roost):
 
 
 @piloted
+async def test_a_diff_takes_comments_and_is_merged_only_as_it_was_shown(roost, repo):
+    directory = repos.work(roost, "echo two >> notes; echo three >> notes")
+    async with top(roost) as you:
+        await you.chooses("a")
+        await you.presses("v")
+        await you.sees("+three")
+        await you.presses("c")
+        await you.sees("Move to a line of code")
+        for keys, text in ((["end", "c"], "Not three."), (["up", "c"], "Nor two.")):
+            await you.presses(*keys)
+            await you.sees("Leave it empty")
+            you.types(f"{text}\r")
+            await you.sees(f"» {text}")
+        await you.presses("escape", "v")
+        await you.sees("» Not three.", "send 2")
+        await you.presses("s")
+        await you.sees("Sent your comments")
+        await asyncio.to_thread(roost.wait, "a")
+        sent = roost.events("message.queued")[-1].data["text"]
+        assert sent.endswith("notes:2\n> two\nNor two.\n\nnotes:3\n> three\nNot three.")
+
+        await you.presses("v")
+        await you.sees("+three", without="»")
+        (directory / "unseen").touch()
+        await you.presses("m", "y")
+        await you.sees("its files have changed")
+        await you.presses("escape", "v")
+        await you.sees("unseen")
+        await you.presses("m", "y")
+        await you.sees("Merged a into main")
+    assert (repo / "unseen").exists()
+
+
+@piloted
 async def test_it_outlasts_a_crash_and_does_not_undo_down(roost):
     start(roost, "a", "one")
     start(roost, "b", "two")

@@ -254,7 +254,7 @@ def test_the_demo_takes_the_users_config_but_tells_no_one(roost, hook):
         output = 2
         {hook.config}""")
     roost.cli("demo", "--model", "mine:lazy", code=1)
-    assert hook.calls == [] and "Be brief, café." in str(roost.model.requests[0].body)
+    assert hook.calls == [] and "Be brief, café." in str(roost.model.requests[-1].body)
 
 
 def test_the_manuals_examples_load(tmp_path):

@@ -42,13 +42,16 @@ def test_it_prints_the_order_and_the_most_that_it_can_cost(roost, repo):
 @pytest.mark.parametrize(
     ("bad", "said"),
     [
-        (task("b", "true", 'after = ["c"]') + task("c", "true", 'after = ["b"]'), ":9: the tasks form a cycle (b after c"),
+        (
+            task("b", "true", 'after = ["c"]') + task("c", "true", 'after = ["b"]'),
+            ":9: the tasks form a cycle (b after c",
+        ),
         (task("b", "true", 'after = ["frist"]'), ":6: after: there is no task 'frist'; did you mean 'first'?"),
         (task("b", "true", "budget = 1"), ":6: unknown key 'budget'"),
         (task("first", "true"), ":4: [tasks.first] is there twice"),
         (task("First", "true"), ":4: First and first differ only in case"),
         (task("taken", "true"), ":4: an agent named taken exists"),
-        (task("b", "true", 'model = "nobody:x"'), ":4: unknown model"),
+        (task("b", "true", 'model = "nobody:x"'), ":4: unknown provider"),
         (task("b", "true", 'base = "nowhere"'), ":4: 'nowhere' is no branch"),
         (task("b", "true", 'check = "no-such-program"'), ":4: check `no-such-program` cannot run"),
         ("run_budget_usd = 1", ":4: unknown key 'run_budget_usd'"),
@@ -74,13 +77,22 @@ def test_applying_again_adds_and_updates_and_leaves_the_rest(roost, repo):
     gate = roost.outside / "gate"
     first = task("first", f"until test -e {gate}; do sleep 0.02; done")
     third = task("third", "cp second third", 'after = "second"')
-    assert set(actions(roost, first + task("second", "echo old > second", 'after = "first"') + third).values()) == {"added"}
+    assert set(actions(roost, first + task("second", "echo old > second", 'after = "first"') + third).values()) == {
+        "added"
+    }
     outside = roost.fleet.spawn("$ cp third fourth", name="outside", dir=repo, worktree=True, after=["third"])
     roost.fleet.update("second", max_steps=9)
     until(lambda: roost.events("tool.started"))
 
-    text = first.replace("0.02", "0.03") + task("second", "echo new > second", 'after = "first"\ncheck = "true"') + third
-    assert actions(roost, text + task("new", "true")) == {"first": "kept", "second": "updated", "third": "kept", "new": "added"}
+    text = (
+        first.replace("0.02", "0.03") + task("second", "echo new > second", 'after = "first"\ncheck = "true"') + third
+    )
+    assert actions(roost, text + task("new", "true")) == {
+        "first": "kept",
+        "second": "updated",
+        "third": "kept",
+        "new": "added",
+    }
     assert "has begun with another task" in roost.cli("apply", "night.toml").stderr
     assert set(actions(roost, text).values()) == {"kept"}
     assert "roost rm third" in apply(roost, text + 'base = "main"', code=2).stderr
@@ -120,7 +132,9 @@ def test_each_run_has_a_budget_of_its_own(roost, repo):
     assert night(0.05, "c") == ["ok"]
 
     roost.configure('approval = "auto"')
-    assert "cost of openai:scripted is unknown" in apply(roost, "run_budget_usd = 1\n" + task("d", "true"), code=2).stderr
+    assert (
+        "cost of openai:scripted is unknown" in apply(roost, "run_budget_usd = 1\n" + task("d", "true"), code=2).stderr
+    )
 
 
 def test_a_groups_cap_with_a_period_and_costs_since_a_time(roost, repo):
@@ -136,5 +150,9 @@ def test_a_groups_cap_with_a_period_and_costs_since_a_time(roost, repo):
     db.close()
     assert roost.wait(roost.fleet.send("a", "$ true").id).status == "ok"
     spent = {since: roost.json("cost", "--since", since)[0] for since in ("12h", "3d", "2020-01-01 10:00")}
-    assert [(round(row["cost_usd"], 2), row["output_tokens"]) for row in spent.values()] == [(0.04, 40), (0.08, 80), (0.08, 80)]
+    assert [(round(row["cost_usd"], 2), row["output_tokens"]) for row in spent.values()] == [
+        (0.04, 40),
+        (0.08, 80),
+        (0.08, 80),
+    ]
     assert "is not a date" in roost.cli("cost", "--since", "2027-13-01", code=2).stderr

@@ -80,8 +80,7 @@ def test_the_overnight_backlog(roost):
     conflict = roost.json("merge", "right", code=1)
     assert (conflict["status"], conflict["files"]) == ("conflict", ["shared"])
     Path(roost.fleet.agent("right").dir, "remedy").write_text("echo both > shared")
-    roost.cli("wait", roost.json("merge", "right", "--fix", code=1)["message"])
-    roost.cli("merge", "right")
+    roost.cli("merge", "right", "--fix")
 
     assert git(repo, "status", "--short") == ""
     assert git(repo, "ls-files").split() == [

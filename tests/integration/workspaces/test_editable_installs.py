@@ -40,7 +40,7 @@ def shell(roost, tree, command, **variables):
     return (done.stdout + done.stderr).strip()
 
 
-def test_commands_the_check_and_the_check_of_a_merge_each_see_their_own_checkout(roost, packages):
+def test_commands_and_the_preflight_the_check_and_that_of_a_merge_each_see_their_own_checkout(roost, packages):
     edit = f"echo \"WHOSE = 'agent'\" > src/calc.py; echo 'echo agent' > bin/whose; {SHOW}; whose"
     check = f"python -c 'import calc; print(calc.WHOSE, calc.__file__)' >> {roost.outside}/checked"
     assert roost.results(call("exec", command=edit), worktree=True, check=check) == ["agent\nagent\n[exit code 0]"]
@@ -48,7 +48,7 @@ def test_commands_the_check_and_the_check_of_a_merge_each_see_their_own_checkout
     assert roost.fleet.merge("a").status == "merged"
     own = roost.fleet.agent("a").data_dir
     expected = [f"agent {own}/{checkout}/src/calc.py" for checkout in ("worktree", "merging")]
-    assert (roost.outside / "checked").read_text().splitlines() == expected
+    assert (roost.outside / "checked").read_text().splitlines() == [f"user {own}/merging/src/calc.py", *expected]
 
 
 def test_a_child_and_a_terminal_see_the_worktree_too(roost, packages):

@@ -42,7 +42,9 @@ def test_each_is_checked_on_the_result_so_far_and_only_finished_work_is_taken(ro
     ]
     assert {agent.name for agent in roost.fleet.trash()} == {"left", "above"}
     said = roost.cli("merge", "--group", "night", code=1)
-    assert "right      check_failed  the check fails on the result" in said.stdout and "merge right --fix" in said.stderr
+    assert (
+        "right      check_failed  the check fails on the result" in said.stdout and "merge right --fix" in said.stderr
+    )
     for flags in (["--anyway"], ["-m", "One for all"]):
         roost.cli("merge", "--group", "night", *flags, code=2)
 

@@ -215,8 +215,9 @@ def test_stop_and_rm_end_a_merge_even_in_a_parent_s_check(roost, repo, how):
     work(roost, "touch one", check=f"echo $$ >> {runs}; until [ -e {gate} ]; do sleep 0.02; done")
     work(roost, "touch two", name="b", after=["a"])
     gate.unlink()
+    runs.write_text("")
     before, client = untouched(repo), roost.popen("merge", "b")
-    check = until(lambda: runs.read_text().split()[1:], "the check of the merge")[0]
+    check = until(lambda: runs.read_text().split(), "the check of the merge")[0]
     roost.cli(how, "b")
     assert "stopped before it was merged" in client.communicate()[1] and untouched(repo) == before
     until(lambda: not alive(int(check)))

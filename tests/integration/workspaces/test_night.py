@@ -25,7 +25,9 @@ def test_a_night(roost):
     repo, gate = roost.work, roost.outside / "gate"
     init(repo, Makefile="test:\n\t! grep -r '^<<<<<<<' shared-*\n", **{f"shared-{n}": "" for n in "123"})
     commit(repo, **{"appender.py": AGENT, ".gitignore": "__pycache__\n.acp*\n*.session\n"})
-    roost.model.script = lambda request: call("list_dir", path=".") if "list_dir" in request.prompt else heedful(request)
+    roost.model.script = lambda request: (
+        call("list_dir", path=".") if "list_dir" in request.prompt else heedful(request)
+    )
     acp = {"kind": "acp", "program": shlex.join(FAKE_ACP)}
     python = {"kind": "python", "program": "appender.py:Appender"}
     slow = f"until test -e {gate}; do sleep 0.02; done; echo once >> {roost.outside}/effects"
@@ -43,20 +45,25 @@ def test_a_night(roost):
         "builtin-3": {"task": "$ touch builtin-3"},
         "last": {"task": "$ cat python-3 after-slow > last", "after": ["python-3", "after-slow"]},
     }
-    tables = (f"[tasks.{name}]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in tasks[name].items()) for name in tasks)
+    tables = (
+        f"[tasks.{name}]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in tasks[name].items()) for name in tasks
+    )
     (repo / "night.toml").write_text("max_steps = 20\n" + "\n".join(tables))
 
     roost.cli("init", "--approval", "auto")
-    roost.model.inject(*[HttpError(503, headers={"retry-after": "1"})] * 16)
+    roost.model.script = lambda _: HttpError(529, "Overloaded")
     assert "12 tasks in the group night" in roost.cli("apply", "night.toml").stdout
+    until(lambda: roost.fleet.agent("slow").cause, "the outage to be noticed")
+    roost.model.script = heedful
     until(lambda: roost.events("tool.started", "slow"), "the slow task to begin")
-    assert any(event.data["cause"] for event in roost.events("message.blocked"))
     roost.kill_supervisor()
     gate.touch()
     roost.fleet.wait(*tasks)
 
     rows = roost.json("review")
-    assert {(row["outcome"], row["work"], row["check"], row["ready"]) for row in rows} == {("ok", "unmerged", "passed", True)}
+    assert {(row["outcome"], row["work"], row["check"], row["ready"]) for row in rows} == {
+        ("ok", "unmerged", "passed", True)
+    }
     rivals = {(row["agent"], other) for row in rows for other in row["conflicts_with"] if row["agent"] < other}
     assert rivals == {("acp-1", "builtin-1"), ("acp-2", "python-2"), ("builtin-2", "python-1")}
 

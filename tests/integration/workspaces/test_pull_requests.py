@@ -8,7 +8,16 @@ import pytest
 
 from github import TOKEN, GitHub
 from harness import until
-from pull_requests import CHECK, OnEveryForge, connect, feedback_to, files_on, on_the_forge, push_as_a_colleague, settled
+from pull_requests import (
+    CHECK,
+    OnEveryForge,
+    connect,
+    feedback_to,
+    files_on,
+    on_the_forge,
+    push_as_a_colleague,
+    settled,
+)
 from repos import commit, git, work
 from roost.core import limits
 
@@ -65,7 +74,9 @@ def test_a_fix_that_fails_its_check_is_not_pushed_until_a_person_acts(roost, rep
     roost.cli("pr", "a")
     forge.review(1, "reviewer", "comment", "$ touch broken")
     until(lambda: "(failed)" in (roost.fleet.agent("a").pull.problem or ""), "the failure to be noted")
-    assert "broken" not in files_on(roost, forge, "roost/a") and "its pull request needs you" in roost.cli("review").stdout
+    assert (
+        "broken" not in files_on(roost, forge, "roost/a") and "its pull request needs you" in roost.cli("review").stdout
+    )
     say(roost, "a", "mv broken mended")
     settled(roost, forge, "a", "mended")
     assert roost.fleet.agent("a").pull.problem is None
@@ -124,7 +135,9 @@ def test_pages_conditional_requests_and_rate_limits(roost, repo, forge):
         forge.review(1, "reviewer", "comment", "x" * 60_000, ("made", 1, "x" * 60_000), ("made", 1, "$ touch paged"))
     settled(roost, forge, "a", "paged")
     texts = feedback_to(roost)
-    assert max(map(len, texts)) < limits.FEEDBACK_CHARS and 0 < "".join(texts).count("yyyy") * 4 <= limits.FORGE_LOG_BYTES
+    assert (
+        max(map(len, texts)) < limits.FEEDBACK_CHARS and 0 < "".join(texts).count("yyyy") * 4 <= limits.FORGE_LOG_BYTES
+    )
 
     for _ in range(50 * limits.FORGE_PAGES):
         forge.review(1, "reviewer", "approve", "")

@@ -80,10 +80,14 @@ def test_a_file_that_would_silently_not_hold_is_refused(roost, repo):
 
 def test_init_drafts_and_trusts_the_file_and_tries_the_model_and_the_check(roost, repo):
     commit(repo, Makefile="test:\n\ttest -e notes\n")
-    roost.model.script = lambda request: call("list_dir", path=".") if "list_dir" in request.prompt else obedient(request)
+    roost.model.script = lambda request: (
+        call("list_dir", path=".") if "list_dir" in request.prompt else obedient(request)
+    )
     said = roost.cli("init", "--max-time", "1h").stdout
     assert 'check = "make test"' in said and "`make test` passes in a new worktree" in said and "answers" in said
-    assert not (roost.fleet.agents() or roost.fleet.trash()) and git(repo, "branch", "--format=%(refname:short)") == "main"
+    assert (
+        not (roost.fleet.agents() or roost.fleet.trash()) and git(repo, "branch", "--format=%(refname:short)") == "main"
+    )
     work(roost, "true")
     assert roost.fleet.agent("a").spec["max_time"] == 3600 and not roost.fleet.agent("a").warnings
 

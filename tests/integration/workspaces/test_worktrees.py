@@ -101,7 +101,7 @@ def test_merge_changes_nothing_until_the_result_passes_and_nothing_of_yours_is_i
     assert (failed["status"], untouched(repo)) == ("check_failed", before)
 
     (tree / "remedy").write_text("rm forbidden")
-    assert roost.wait(roost.json("merge", "a", "--fix", code=1)["message"]).check == "passed"
+    assert roost.wait(roost.fleet.merge("a", fix=True).message).check == "passed"
     (repo / "new").write_text("mine")
     assert "  new\n" in roost.cli("merge", "a", code=1).stderr
     assert (repo / "new").read_text() == "mine"

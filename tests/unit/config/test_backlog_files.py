@@ -26,7 +26,10 @@ def test_defaults_stand_at_the_top_or_in_a_table_and_paths_are_the_files_own():
         ("[tasks.a]\ncheck = 'x'", "n.toml:1: a needs task"),
         ('[tasks.a]\ntask = "x"\nafter = "a"', "n.toml:3: the tasks form a cycle (a after a)"),
         ('[tasks.a]\ntask = "x"\nterminal = "claude"', 'n.toml:3: terminal is a kind; write kind = "terminal"'),
-        ('[tasks.a]\ntask = """\n[tasks.b]\nx = 1\n"""\n# [tasks.b]\n[tasks.b]\ntask = "a, x = 2"\nx = 1', "n.toml:9: unknown"),
+        (
+            '[tasks.a]\ntask = """\n[tasks.b]\nx = 1\n"""\n# [tasks.b]\n[tasks.b]\ntask = "a, x = 2"\nx = 1',
+            "n.toml:9: unknown",
+        ),
         ('[tasks]\na = { task = "x" }\nb = { task = "x", max_steps = 0 }', "n.toml:3: max_steps"),
         ('run_budget_usd = "1,50"\n[tasks.a]\ntask = "x"', "n.toml:1: run_budget_usd"),
     ],
@@ -69,7 +72,10 @@ def test_a_draft_follows_what_the_repository_has(tmp_path, files, setup, check):
         ("https://me:secret@GitHub.com/me/shop/", "https://api.github.com"),
         ("https://git.example:3000/forge/me/shop.git", "https://git.example:3000/forge/api/v1"),
         ("ssh://git@git.example:2222/me/shop.git", "https://git.example:3000/forge/api/v1"),
-        *((url, None) for url in ("https://git.example/forge/me/shop", "https://github.com.example/me/shop", "/srv/shop")),
+        *(
+            (url, None)
+            for url in ("https://git.example/forge/me/shop", "https://github.com.example/me/shop", "/srv/shop")
+        ),
         *((url, None) for url in ("https://github.com/me/../x", "https://github.com:x/me/shop", "git@github.com:shop")),
     ],
 )

@@ -36,7 +36,7 @@ def test_a_blueprint_may_not_set_these():
             {"risk": "harmless"},
             "description group model system_prompt system_prompt_file temperature reasoning_effort max_tokens "
             "memory_window context_window idle_timeout worktree base branch max_steps max_time max_wait budget_usd "
-            "check_retries check_timeout skills restart_policy restart_delay max_restarts",
+            "preflight check_retries check_timeout skills restart_policy restart_delay max_restarts",
         ),
         ({"risk": "grant"}, "allow secrets mounts copy"),
         ({"risk": "weighed"}, "approval tools runtime network dir"),

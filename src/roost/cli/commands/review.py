@@ -72,9 +72,10 @@ def _some(names: list[str]) -> str:
 
 
 def _total(rows: list[TaskReview]) -> str:
-    known = output.dollars(sum(row.known_usd for row in rows))
-    cost = known if all(row.cost_usd is not None for row in rows) else f"at least {known}"
-    summary = f"{sum(row.ready for row in rows)} of {counted(len(rows), 'task')} ready to merge; {cost} in all."
+    cost = f"{output.dollars(known := sum(row.known_usd for row in rows))} in all"
+    if any(row.cost_usd is None for row in rows):
+        cost = f"at least {cost}" if known else "their cost is unknown"
+    summary = f"{sum(row.ready for row in rows)} of {counted(len(rows), 'task')} ready to merge; {cost}."
     groups = {row.group for row in rows if row.outcome == "ok" and row.work in ("unmerged", "conflicts", "stale")}
     if len(groups) != 1 or not (group := groups.pop()):
         return summary

@@ -92,8 +92,7 @@ def _run_the_night(fleet: Fleet, repository: Path, model: str | None) -> bool:
     findings = fleet.init(
         repository, model=model, approval="ask", allow=allow, max_steps=20, check=project.CHECK
     ).findings
-    if problem := next((one.detail for one in findings if one.status == "problem"), None):
-        raise RoostError("invalid_input", problem.replace("`roost up`", "the demo again"))
+    output.warn([finding.detail for finding in findings if finding.status == "problem"])
     say("  It has written roost.toml, called the model once, and tried the check on a fresh checkout.")
 
     _heading("\n$ roost apply night.toml")

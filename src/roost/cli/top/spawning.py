@@ -19,7 +19,7 @@ async def spawn(fleet: AsyncFleet, group: str | None, task: str, name: str, opti
         problem = error.format_message() if isinstance(error, click.UsageError) else f"{error}."
         raise RoostError("invalid_input", f"Options: {problem} See `roost spawn --help`.") from None
     del flags["task"], flags["as_json"]
-    arguments = {field: flags.pop(field) for field in ("name", "key", "attach", "after")}
+    arguments = {field: flags.pop(field) for field in ("name", "key", "attach", "after", "issue")}
     if name.strip():
         arguments["name"] = name.strip()
     defaults = shell_defaults() if flags["dir"] else shell_defaults(worktree="auto")

@@ -22,6 +22,8 @@ from roost.store.totals import TaskTotals, totals_of
 from roost.store.work import WorkRows
 from roost.supervisor.fleet.status import AgentRecords, Statuses
 from roost.supervisor.log.due import DueWork
+from roost.supervisor.log.endings import WEAKENED
+from roost.supervisor.work.preflight import FAILS_ON_THE_BASE
 from roost.supervisor.work.states import WorkStates
 from roost.supervisor.work.verdicts import check_of
 from roost.supervisor.work.worktrees import Worktrees
@@ -160,7 +162,8 @@ def _row(task: _Task, agent: AgentInfo, conflicts_with: dict[str, list[str]], pr
     if heads:
         outcome = "running" if any(head.status == "running" for head in heads) else "queued"
     files, added, removed = agent.work_size or (0, 0, 0)
-    warnings = [warning for warning in task.warnings if not warning.startswith("the check is weakened")]
+    outdated = (WEAKENED, FAILS_ON_THE_BASE) if task.check == "passed" else (WEAKENED,)
+    warnings = [warning for warning in task.warnings if not warning.startswith(outdated)]
     if agent.weakened:
         warnings.append(f"its check passes only with its changes to {one_line(', '.join(agent.weakened), 1000)}")
     if agent.pull and agent.pull.problem:

@@ -19,6 +19,8 @@ from roost.supervisor.log import dependencies, lookup, schedule_runs, waits
 _Cause = Literal["dependency"] | None
 _ToCancel = list[tuple[str, str, _Cause]]  # the id, reason and cause of each message to cancel
 
+WEAKENED = "the check is weakened"
+
 _MAX_RESUMPTIONS = 10  # of one message, since its own commands may be what kills its worker
 _CUT_CALL_FACTOR = 2  # a program's call that was cut off counts as this many times its costliest call so far
 
@@ -88,7 +90,7 @@ def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> N
 
 def weakening_warnings(checked: e.CommandFinished) -> tuple[str, ...]:
     files = one_line(", ".join(checked.weakened), 1000)
-    return (f"the check is weakened: it passes only with the agent's changes to {files}",) if files else ()
+    return (f"{WEAKENED}: it passes only with the agent's changes to {files}",) if files else ()
 
 
 def end_intake(db: Transaction, message_id: str, taken: e.WorkTakenIn | None) -> bool:

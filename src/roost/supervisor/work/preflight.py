@@ -20,6 +20,8 @@ from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.work.fresh_checks import FreshChecks
 
+FAILS_ON_THE_BASE = "the check fails before any work is done"
+
 _DECIDING_FIELDS = ("setup", "copy", "env", "secrets", "check_timeout", "blueprint", *fields_where(section="isolation"))
 # How a shell, make and Python end when what they are to run is not there.
 _CANNOT_RUN = re.compile(
@@ -87,7 +89,7 @@ def conditions_of(resolved: ResolvedSpec) -> bytes:
 
 def failure_warning(check: str, result: BaseCheck) -> str:
     last_lines = one_line(" ".join(result.output.splitlines()[-3:]), 300)
-    return f"the check `{one_line(check, 100)}` fails before any work is done, which may be the task: {last_lines}"
+    return f"{FAILS_ON_THE_BASE}, which may be the task: `{one_line(check, 100)}` ends with {last_lines}"
 
 
 def _digest(*parts: object) -> str:

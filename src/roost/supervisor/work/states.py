@@ -10,6 +10,8 @@ from weakref import WeakValueDictionary
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.footprints import Footprint
+from roost.credentials.masking import masked_fields
+from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
@@ -26,8 +28,9 @@ _TIMEOUT_S = 2.0  # how long a listing waits; the remaining states are updated i
 class WorkStates:
     """Computes and logs whether each agent's work is unmerged, merged or in conflict."""
 
-    def __init__(self, store: Store, worktrees: Worktrees) -> None:
+    def __init__(self, store: Store, redactor: Redactor, worktrees: Worktrees) -> None:
         self._store = store
+        self._redactor = redactor
         self._worktrees = worktrees
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
         self._following = asyncio.Lock()
@@ -125,7 +128,8 @@ class WorkStates:
             own = await merge.brought_by(step, patch=False)
             size = len(own.files), own.added, own.removed
             judged = e.WorkJudged("conflicts" if step.conflicts else "unmerged", commit, stale, *size)
-            return judged, await merge.footprint_of(step)
+            await self._redactor.learn_project(agent.resolved)  # a file's name may be a secret
+            return judged, await asyncio.to_thread(masked_fields, await merge.footprint_of(step), self._redactor.mask)
         had_work = before is not None and (before.state == "merged" or (before.files and before.commit == commit))
         in_history = await merge.has(commit)
         return e.WorkJudged("merged" if had_work else "none", commit, stale, in_history=in_history), Footprint()

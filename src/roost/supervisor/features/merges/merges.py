@@ -13,6 +13,7 @@ from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.trees import MergeOptions
 from roost.core.views import Merge
+from roost.credentials.masking import masked_fields
 from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow, MessageRow
@@ -100,7 +101,7 @@ class Merges:
         landed, result = None, {}
         try:
             outcome, landed = await self._until_stopped(agent, due)
-            result = msgspec.to_builtins(outcome)
+            result = msgspec.to_builtins(masked_fields(outcome, self._redactor.mask))
         except RoostError as error:
             result = error.to_json()
         if landed:

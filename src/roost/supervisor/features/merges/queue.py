@@ -15,6 +15,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.trees import MergeOptions, MergeRequest
 from roost.core.views import Merge
+from roost.credentials.masking import masked_fields
 from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow
@@ -146,7 +147,8 @@ class MergeQueue:
                 for agent, named in chosen
             ]
             if dry_run:
-                return await self._dry_runs.run(chosen, [options for options, _ in settings])
+                rows = await self._dry_runs.run(chosen, [options for options, _ in settings])
+                return [masked_fields(row, self._redactor.mask) for row in rows]
             await self._store.write(enqueue)
         return await self._wait(queue, timeout, raises=is_single)
 

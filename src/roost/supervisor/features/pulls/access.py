@@ -14,6 +14,7 @@ from roost.core.resolved_spec import Grant
 from roost.credentials import forges
 from roost.credentials.keys import Keyring
 from roost.forges.forge import Forge
+from roost.forges.git_remote import Remote, remote_for
 from roost.forges.gitea import Gitea
 from roost.forges.github import GitHub
 from roost.forges.remotes import repo_of
@@ -21,9 +22,7 @@ from roost.forges.rest import BadToken, ForgeSession, Token
 from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.secrets import Secrets
 from roost.system.subprocesses import run_program
-from roost.workspaces import remotes
 from roost.workspaces.git import Git
-from roost.workspaces.remotes import Remote
 
 _FORGES: dict[str, type[Forge]] = {"github": GitHub, "gitea": Gitea}
 _GH_S = 20.0
@@ -50,7 +49,7 @@ class ForgeAccess:
         await self._session.http.close()
 
     async def find(self, git: Git, branch: str | None, environ: Environ | None) -> Link:
-        name, urls = await remotes.remote_for(git, branch)
+        name, urls = await remote_for(git, branch)
         return await self.link(git, name, repo_of(name, urls, self._environments.or_default(environ)), environ)
 
     async def link(self, git: Git, remote: str, repo: ForgeRepo, environ: Environ | None) -> Link:

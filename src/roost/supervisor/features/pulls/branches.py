@@ -9,6 +9,7 @@ from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.pulls import Pull
 from roost.credentials.redactor import Redactor
+from roost.forges.git_remote import Remote
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
@@ -21,7 +22,6 @@ from roost.supervisor.work.verdicts import check_of
 from roost.supervisor.work.worktrees import Worktrees
 from roost.workspaces import history
 from roost.workspaces.merging import Step
-from roost.workspaces.remotes import Remote
 
 
 class Pushed(NamedTuple):

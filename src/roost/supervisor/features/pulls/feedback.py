@@ -9,7 +9,7 @@ from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.pulls import Pull
 from roost.credentials.redactor import Redactor
-from roost.forges.forge import Forge, Remark
+from roost.forges.forge import Forge
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
@@ -38,16 +38,16 @@ class Rounds:
         failures = {f"status:{pull.pushed}:{one.name}": one for one in await forge.failures(pull.pushed or "")}
         failures = {key: failure for key, failure in failures.items() if key not in pull.heard}
         new = [remark for remark in await forge.remarks(pull.number) if remark.key not in pull.heard]
-        remarks = [remark for remark in new if await _is_heard(forge, remark)]
+        rights = {remark: remark.is_vouched_for or await forge.may_write(remark.author) for remark in new}
+        remarks, keys = [one for one in new if rights[one]], [one.key for one in new if rights[one] is not None]
         if not (failures or remarks):
-            await self._branches.record(
-                agent, replace(pull, heard=(*pull.heard, *(one.key for one in new)), problem=None)
-            )
+            unknown = ", ".join(sorted({one.author for one in new if rights[one] is None}))
+            problem = f"this token may not ask whether {unknown} has write access; use an admin's" if unknown else None
+            await self._branches.record(agent, replace(pull, heard=(*pull.heard, *keys), problem=problem))
             return None
         self._check_can_start(agent, pull)
         with_logs = [(failure, await forge.log_of(failure)) for failure in failures.values()]
-        keys = [*failures, *(remark.key for remark in new)]
-        return await self._start(agent, pull, texts.feedback(pull.url, with_logs, remarks), keys)
+        return await self._start(agent, pull, texts.feedback(pull.url, with_logs, remarks), [*failures, *keys])
 
     async def hand_back(self, agent: AgentRow, pull: Pull | None, link: Link, stop: MergeStopped) -> str | None:
         """Ask the agent to mend what has stopped a push, if that is its to mend. Returns the message."""
@@ -88,12 +88,3 @@ class Rounds:
             return inbox.queue(db, now, MAIN_CHAT, e.MessageQueued(self._redactor.mask(text), by_roost=True), ())
 
         return await self._store.write(start)
-
-
-async def _is_heard(forge: Forge, remark: Remark) -> bool:
-    try:
-        return await forge.may_write(remark.author)
-    except RoostError as error:
-        if error.code == "forbidden" and forge.repo.forge == "gitea":  # which tells only its admins
-            return remark.is_vouched_for
-        raise

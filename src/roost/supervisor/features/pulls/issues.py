@@ -3,7 +3,7 @@
 from roost.core import environ as variables
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
-from roost.forges.forge import Forge, IssueText, login_of
+from roost.forges.forge import login_of
 from roost.supervisor.features.pulls import texts
 from roost.supervisor.features.pulls.access import ForgeAccess
 from roost.workspaces import places
@@ -25,19 +25,10 @@ async def task_from(access: ForgeAccess, number: int, directory: str, environ: E
         ) from None
     if issue.pull_request:
         raise RoostError("invalid_input", f"{issue.html_url} is a pull request; give the number of an issue")
-    heard = [comment for comment in comments if await _is_by_a_writer(forge, comment)]
-    warnings = [f"{len(comments) - len(heard)} of its comments are left out, as their authors have no write access"] * (
-        heard != comments
-    )
-    if not (is_trusted := await _is_by_a_writer(forge, issue)):
+    heard = [comment for comment in comments if await forge.may_write(login_of(comment.user))]
+    warnings = []
+    if left_out := len(comments) - len(heard):
+        warnings.append(f"{left_out} of its comments are left out, as their authors are not known to have write access")
+    if not (is_trusted := bool(await forge.may_write(login_of(issue.user)))):
         warnings.append(f"the issue is a stranger's text, so read {issue.html_url} before you let the agent act on it")
     return texts.issue_task(number, issue, is_trusted, heard), warnings
-
-
-async def _is_by_a_writer(forge: Forge, text: IssueText) -> bool:
-    try:
-        return await forge.may_write(login_of(text.user))
-    except RoostError as error:
-        if error.code != "forbidden":
-            raise
-        return False

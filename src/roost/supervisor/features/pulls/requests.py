@@ -13,6 +13,7 @@ from roost.core.errors import RoostError
 from roost.core.pulls import Pull
 from roost.core.text import one_line
 from roost.core.views import Push
+from roost.credentials.masking import masked_fields
 from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
@@ -80,7 +81,7 @@ class PullRequests:
                     )
             except RoostError as error:
                 return RoostError(error.code, self._redactor.mask(error.message))
-            return list(results.values())
+            return [masked_fields(result, self._redactor.mask) for result in results.values()]
 
         await self._states.catch_up()
         chosen = await self._store.read(
@@ -144,7 +145,7 @@ class PullRequests:
             except RoostError as error:
                 if is_alone:
                     raise
-                result = replace(result, status="error", output=self._redactor.mask(error.message))
+                result = replace(result, status="error", output=error.message)
             finally:
                 self.watch(agent_id)
                 self.look_soon(agent_id)
