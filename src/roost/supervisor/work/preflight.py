@@ -2,8 +2,10 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Sequence
 from functools import partial
@@ -12,6 +14,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from roost.core.errors import RoostError
+from roost.core.paths import holds
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import fields_where
 from roost.core.text import one_line
@@ -92,6 +95,18 @@ def failure_warning(check: str, result: BaseCheck) -> str:
     return f"{FAILS_ON_THE_BASE}, which may be the task: `{one_line(check, 100)}` ends with {last_lines}"
 
 
+def folders_to_mount(program: str, users_home: str) -> list[str]:
+    """Returns the installations that hold a program and the file that it links to. Blocks."""
+    folders: list[str] = []
+    for path in (program, os.path.realpath(program)):
+        prefix = os.path.dirname(path).removesuffix("/bin")
+        # Such as ~/.local or ~/.cargo, where credentials lie beside the programs.
+        is_shared = users_home in (prefix, os.path.dirname(prefix))
+        if not any(holds(folder, path) for folder in folders):
+            folders.append(os.path.dirname(path) if is_shared else prefix)
+    return folders
+
+
 def _digest(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
 
@@ -108,8 +123,9 @@ def _refusal(resolved: ResolvedSpec, purpose: str, command: str, output: str) ->
     if is_missing and spec.runtime_traits.own_system:
         fix = "name an `image` that has it, or install it in `setup`"
     elif here and os.path.isabs(here) and spec.isolated:
-        folder = os.path.dirname(here).removesuffix("/bin")
-        fix = f'isolation hides {here}; add --mounts {folder}, or mounts = ["{folder}"] in roost.toml'
+        folders = folders_to_mount(here, resolved.environ.get("HOME", "/"))
+        flags = " ".join(f"--mounts {shlex.quote(folder)}" for folder in folders)
+        fix = f"isolation hides {here}; add {flags}, or mounts = {json.dumps(folders)} in roost.toml"
     elif is_missing:
         fix = "install it, or have `setup` do so, since a new worktree has no ignored files"
     elif spec.isolated and not spec.has_network:
