@@ -133,7 +133,7 @@ def _load(text: str) -> Any:
     except UnicodeEncodeError:
         raise ValueError(r"a \u escape is only half of a character; remove it") from None
     except json.JSONDecodeError as error:
-        advice = pasting_advice(text)
+        advice = pasting_advice(text, error.lineno)
         raise ValueError(f"line {error.lineno}: not valid JSON ({error.msg}, column {error.colno}){advice}") from None
     if limits.nests_too_deep(value):
         raise too_deep

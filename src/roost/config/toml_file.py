@@ -10,6 +10,7 @@ from roost.core.errors import RoostError
 from roost.core.parsing import check_keys
 from roost.core.spec import Spec, change
 
+_AT_LINE = re.compile(r" \(at line (\d+), column \d+\)")
 _LONG_STRING = re.compile(r"""("{3}|'{3}).*?\1""", re.DOTALL)
 
 
@@ -22,7 +23,9 @@ def parse_toml(source: str) -> dict[str, Any]:
     except RecursionError:
         raise too_deep from None
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"not valid TOML: {error}{text.pasting_advice(source)}") from None
+        line = _AT_LINE.search(str(error))
+        advice = text.pasting_advice(source, int(line[1]) if line else None)
+        raise ValueError(f"not valid TOML: {error}{advice}") from None
     if limits.nests_too_deep(table):
         raise too_deep
     return table
@@ -51,7 +54,7 @@ class TomlFile:
         try:
             self.table = parse_toml(source)
         except ValueError as error:
-            line = re.search(r" \(at line (\d+), column \d+\)", problem := str(error))
+            line = _AT_LINE.search(problem := str(error))
             problem = re.sub(r"not valid TOML: Cannot declare \((.*)\) twice", _repeated, problem)
             where = f"{name}:{line[1]}: {problem.replace(line[0], '')}" if line else f"{name}: {problem}"
             raise RoostError("invalid_input", where) from None

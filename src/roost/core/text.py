@@ -76,15 +76,18 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
-def pasting_advice(source: str) -> str:
-    """Return a suffix for a syntax error that points out hard-to-see characters from a word processor or web page."""
+def pasting_advice(source: str, error_line: int | None = None) -> str:
+    """Return a suffix for a syntax error that points out hard-to-see characters from a word processor or web page.
+
+    Give `error_line` if the parser stops at the line that is at fault: on other lines such characters are just text.
+    """
     if source.lstrip().startswith("```"):
         return "; remove the lines with ```"
-    if re.search("[\u2018-\u201f]", source):
-        return "; replace the curly quotes with straight ones"
-    if found := re.search("[\xa0\u2000-\u200b\u202f\u3000\ufeff]", source):
-        line = source.count("\n", 0, found.start()) + 1
-        return f"; line {line} has a {unicodedata.name(found[0]).lower()}, so type it again"
+    for found in re.finditer("[\u2018-\u201f\xa0\u2000-\u200b\u202f\u3000\ufeff]", source):
+        if error_line in (None, line := source.count("\n", 0, found.start()) + 1):
+            if "QUOTATION" in (name := unicodedata.name(found[0])):
+                return "; replace the curly quotes with straight ones"
+            return f"; line {line} has a {name.lower()}, so type it again"
     return ""
 
 

@@ -64,6 +64,7 @@ def test_an_agents_own_edit_has_no_effect(roost, repo):
         ("\n[merge]\nsquash = 1\n", "roost.toml:3: squash: expected `bool`"),
         ('dir = "/"\n', "roost.toml:1: dir cannot be set here"),
         ("check = \u201ctrue\u201d\n", "curly quotes"),
+        ('setup = "echo \u201chi\u201d"\ncheck =\xa0"true"\n', "line 2 has a no-break space"),
     ],
 )
 def test_a_broken_file_is_not_trusted(roost, repo, text, said):
