@@ -39,7 +39,7 @@ def test_the_mounts_that_the_preflight_names_show_the_program_and_no_credentials
     assert not roost.fleet.agents() and not roost.model.requests
     mounts = json.loads(re.search(r"mounts = (\[.*?\]) in roost.toml", said)[1])
     backlog.write_text(f"mounts = {json.dumps(mounts)}\n{text}")
-    assert "the check fails before any work is done" in roost.cli("apply", "night.toml").stderr
+    assert "before any work, the check failed" in roost.cli("apply", "night.toml").stderr
     assert roost.wait("a").status == "ok"
 
 

@@ -431,6 +431,7 @@ class MergeDue(EventData, frozen=True):
     type = "merge.due"
     options: MergeOptions
     signing: dict[str, str] = {}  # variables of whoever asked for it
+    queued: int | None = None  # the seq of the merge.queued that it is an attempt for
 
 
 class MergeLanding(EventData, frozen=True):

@@ -32,7 +32,13 @@ def simple_commands(line: str) -> list[str] | None:
         elif token["plain"]:
             commands[-1].append(token["plain"])
         position = token.end()
-    return [command for parts in commands if (command := "".join(parts).strip(" \t"))]
+    return [command for parts in commands if (command := _joined(parts))]
+
+
+def _joined(parts: list[str]) -> str:
+    """Join tokens, without the blanks at either end. An escaped blank is a token of its own, and stays."""
+    filled = [index for index, part in enumerate(parts) if part not in (" ", "\t")]
+    return "".join(parts[filled[0] : filled[-1] + 1]) if filled else ""
 
 
 def last_program(line: str) -> str:

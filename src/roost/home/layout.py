@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from roost.core.errors import RoostError
+from roost.core.paths import FRESH_CHECKOUT
 
 if TYPE_CHECKING:
     from roost.core.spec import Spec
@@ -139,7 +140,7 @@ class AgentFiles:
         self.workspace = f"{data_dir}/workspace"  # unless its spec names another
         self.home = f"{home.agent_dir(agent_id)}/home"  # in isolation; only its worker may follow what is in there
         self.worktree = f"{home.agent_dir(agent_id)}/worktree"
-        self.merging = f"{home.agent_dir(agent_id)}/merging"
+        self.merging = f"{home.agent_dir(agent_id)}/{FRESH_CHECKOUT}"
         self.memory = f"{data_dir}/MEMORY.md"
         self.prompt = f"{parents_data or data_dir}/PROMPT.md"
         self.history = f"{data_dir}/HISTORY.md"

@@ -380,7 +380,7 @@ MIGRATIONS = (
     -- What a check gave on a base commit. The key is a digest of all that decides that.
     CREATE TABLE preflights (key TEXT NOT NULL UNIQUE, passed INTEGER NOT NULL, output TEXT NOT NULL);
     -- The runs of backlog files. What each has spent is in `spending`.
-    CREATE TABLE runs (id TEXT NOT NULL UNIQUE, grp TEXT NOT NULL, budget_usd REAL);
+    CREATE TABLE runs (id TEXT NOT NULL UNIQUE, grp TEXT NOT NULL, budget_usd REAL, file TEXT NOT NULL);
 
     -- The lines that each agent's work changes, as of its last work.judged.
     CREATE TABLE footprints (agent_id TEXT PRIMARY KEY, data TEXT NOT NULL);

@@ -21,6 +21,7 @@ class BacklogRun(NamedTuple):
     id: str
     group: str
     budget_usd: float | None
+    file: str  # its real path
 
 
 class RepoRows:
@@ -53,7 +54,7 @@ class RepoRows:
         return BacklogRun(*row) if row else None
 
     def save_run(self, run: BacklogRun) -> None:
-        self._db.execute("INSERT INTO runs VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET budget_usd = ?3", run)
+        self._db.execute("INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET budget_usd = ?3", run)
 
     def has_port(self, port: int) -> bool:
         sql = f"SELECT 1 FROM agents INDEXED BY ports WHERE {_PORT} NOTNULL AND {_PORT} = ?"

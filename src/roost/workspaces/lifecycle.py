@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from roost.core.errors import RoostError
-from roost.core.paths import holds
+from roost.core.paths import FRESH_CHECKOUT, holds
 from roost.core.trees import Tree
 from roost.system.background import to_the_end
 from roost.workspaces import branches, git_crypt, gitlinks, history, places, populate, untracked_files
@@ -107,7 +107,8 @@ async def discard(path: str, environ: Mapping[str, str], locks: Locks) -> None:
 async def release(tree: Tree, environ: Mapping[str, str], locks: Locks) -> None:
     git = places.at_repo(tree.repo, environ)
     async with locks.worktree(tree.path), locks.registry(tree.repo):
-        await asyncio.to_thread(places.unregister, tree.repo, tree.path)
+        for path in (tree.path, f"{os.path.dirname(tree.path)}/{FRESH_CHECKOUT}"):  # which a crash may have left
+            await asyncio.to_thread(places.unregister, tree.repo, path)
         with contextlib.suppress(RoostError):  # if git cannot tell, the branch stays
             if await _can_delete_branch(git, tree):
                 await git.run("branch", "-D", "--", tree.branch)  # git refuses if it is checked out

@@ -1,5 +1,6 @@
 """Backlog files: all or nothing, applying again, and the budget of a run."""
 
+import shutil
 import signal
 import sqlite3
 
@@ -7,7 +8,7 @@ import psutil
 import pytest
 
 from harness import until
-from repos import git, work
+from repos import commit, git, work
 from roost.core import limits
 
 PRICED = 'approval = "auto"\n[prices."openai:scripted"]\ninput = 0\noutput = 1000\n'  # a call costs two cents
@@ -109,6 +110,70 @@ def test_applying_again_adds_and_updates_and_leaves_the_rest(roost, repo):
     assert set(actions(roost, text).values()) == {"kept"}
 
 
+@pytest.mark.parametrize("parent_of_b", ["a", "c"])
+def test_the_order_of_waiting_tasks_can_change(roost, repo, parent_of_b):
+    gate = roost.outside / "gate"
+    first = task("a", f"until test -e {gate}; do sleep 0.02; done")
+    apply(roost, first + task("b", "true", 'after = "a"') + task("c", "true", 'after = "b"'))
+    apply(roost, first + task("c", "true", 'after = "a"') + task("b", "touch b", f'after = "{parent_of_b}"'))
+    gate.touch()
+    roost.fleet.wait("a", "b", "c")
+    assert [row.outcome for row in roost.fleet.review()] == ["ok"] * 3
+
+
+def test_a_task_that_was_cancelled_for_its_parent_can_be_changed(roost, repo):
+    first = "check_retries = 0\n" + task("a", "touch broken", 'check = "test ! -e broken"')
+    apply(roost, first + task("b", "touch old", 'after = "a"\ncheck = "true"'))
+    assert roost.wait("b").status == "cancelled" and "never began" in roost.cli("check", "b", code=2).stderr
+    assert actions(roost, first + task("b", "touch old", 'after = "a"\ncheck = "true"'))["b"] == "kept"
+    assert actions(roost, first + task("b", "touch new", 'check = "true"'))["b"] == "updated"
+    assert roost.wait("b").status == "ok" and [file.path for file in roost.fleet.diff("b").files] == ["new"]
+
+
+def test_waiting_tasks_follow_roost_toml_and_its_commands_run_at_the_top(roost, repo):
+    roost.configure(PRICED)
+    commit(repo, **{"run-tests": "test -e sub/made\n"})
+    (repo / "sub").mkdir()
+    commit(repo, **{"sub/file": ""})
+    gate = roost.outside / "gate"
+    tasks = task("a", f"touch made; until test -e {gate}; do sleep 0.02; done") + task("b", "true", 'after = "a"')
+    for budget in (90, 50):
+        (repo / "roost.toml").write_text(f'check = "sh run-tests"\nbudget_usd = {budget}\n')
+        roost.cli("trust")
+        apply(roost, f'dir = "sub"\n{tasks}')
+        until(lambda: roost.events("tool.started"))
+    assert [roost.fleet.agent(name).spec["budget_usd"] for name in "ab"] == [90, 50]
+    gate.touch()
+    assert (roost.wait("b").status, roost.fleet.review()[1].check) == ("ok", "passed")
+
+
+def test_a_group_serves_one_file(roost, repo):
+    roost.configure(PRICED)
+    apply(roost, "run_budget_usd = 1\nmax_tokens = 20\n" + task("a", "true"))
+    (other := roost.outside / "night.toml").write_text(task("b", "true"))
+    assert f"has the tasks of {repo}/night.toml" in roost.cli("apply", str(other), code=2).stderr
+    roost.wait("a")
+    roost.cli("rm", "a")
+    roost.cli("apply", str(other))
+
+
+def test_a_refusal_lasts_no_longer_than_its_cause(roost, repo):
+    program = roost.outside / "program"
+    apply(roost, text := task("a", "true", f'check = "{program}"'), code=2)
+    program.symlink_to(shutil.which("true"))
+    apply(roost, text)
+
+
+def test_a_kill_during_the_preflight_leaves_no_worktree(roost, repo):
+    supervisor, begun = psutil.Process(roost.fleet.up().pid), roost.outside / "begun"
+    (repo / "night.toml").write_text(task("a", "true", f'check = "touch {begun}; sleep 600"'))
+    client = roost.popen("apply", "night.toml")
+    until(begun.exists)
+    client.kill()
+    supervisor.send_signal(signal.SIGKILL)
+    until(lambda: not roost.fleet.agents() and len(git(repo, "worktree", "list").splitlines()) == 1)
+
+
 def test_a_kill_leaves_all_or_nothing(roost, repo):
     supervisor = psutil.Process(roost.json("up", env={"ROOST_PAUSE_AT": "before:message.queued:1"})["pid"])
     (repo / "night.toml").write_text(task("a", "true") + task("b", "true"))
@@ -130,10 +195,13 @@ def test_each_run_has_a_budget_of_its_own(roost, repo):
     night(0.15, "a", "b")
     assert {receipt.status for receipt in roost.fleet.wait(*(r.id for r in roost.fleet.retry(group="night")))} == {"ok"}
     assert night(0.05, "c") == ["ok"]
+    assert night(0.01, "d") == ["limit"]
+    night(1, "d", "e")  # a new run, which the older task joins
+    assert roost.wait(roost.fleet.retry("d")[0].id).status == "ok"
 
     roost.configure('approval = "auto"')
     assert (
-        "cost of openai:scripted is unknown" in apply(roost, "run_budget_usd = 1\n" + task("d", "true"), code=2).stderr
+        "cost of openai:scripted is unknown" in apply(roost, "run_budget_usd = 1\n" + task("f", "true"), code=2).stderr
     )
 
 

@@ -89,3 +89,30 @@ def test_a_fix_that_never_helps_is_given_up(roost, repo):
     roost.model.script = lambda request: "Done." if request.step else call("exec", command="true")
     row = roost.json("merge", "a", "--fix", code=1)
     assert (row["status"], row["fixes"], len(feedback_to(roost))) == ("check_failed", *[limits.MERGE_FIXES] * 2)
+
+
+def test_a_parent_that_was_cancelled_halfway_does_not_land_with_its_dependant(roost, repo):
+    roost.model.script = heedful
+    folder = work(roost, "touch whole", name="parent", group="night")
+    work(roost, "touch above", name="above", after=["parent"], group="night")
+    roost.fleet.send("parent", "$ touch half; sleep 600")
+    until((folder / "half").exists)
+    roost.fleet.cancel("parent")
+    rows = roost.json("merge", "--group", "night", "--fix", code=1)
+    assert [(row["status"], row["stopped_by"]) for row in rows] == [("unfinished", None), ("unfinished", "parent")]
+    assert not (repo / "half").exists() and not feedback_to(roost, "above")
+
+
+def test_a_second_queue_with_other_options_makes_its_own_attempt(roost, repo):
+    gate = roost.outside / "gate"
+    gate.touch()
+    git(repo, "branch", "release")
+    work(roost, "touch made", check=f"until test -e {gate}; do sleep 0.02; done")
+    gate.unlink()
+    first = roost.popen("merge", "a")
+    until(lambda: roost.events("merge.due"))
+    second = roost.popen("merge", "a", "--into", "release")
+    until(lambda: len(roost.events("merge.queued")) == 2)
+    gate.touch()
+    assert (first.wait(), second.wait()) == (0, 0)
+    assert all("made" in git(repo, "ls-tree", branch) for branch in ("main", "release"))

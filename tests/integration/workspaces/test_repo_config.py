@@ -103,7 +103,7 @@ def test_the_preflight_runs_once_for_a_commit_and_a_failing_check_is_only_report
     log = roost.outside / "runs"
     spec = {"dir": repo, "worktree": True, "check": f"test -e made || {{ echo base >> {log}; false; }}"}
     receipts = roost.fleet.wait(*(roost.fleet.spawn("$ touch made", **spec).id for _ in range(3)))
-    assert [(r.status, "fails before any work" in r.warnings[0]) for r in receipts] == [("ok", True)] * 3
+    assert [(r.status, "before any work" in r.warnings[0]) for r in receipts] == [("ok", True)] * 3
     roost.cli("down")
     roost.wait(roost.fleet.spawn("$ touch made", **spec).id)
     assert log.read_text() == "base\n"

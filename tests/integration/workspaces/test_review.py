@@ -128,6 +128,10 @@ def test_requests_are_decided_by_name_by_prefix_and_several_at_once(roost, repo)
     assert "could be" in roost.cli("approve", "r_", code=2).stderr and len(roost.fleet.requests()) == 4
     assert "touch a" in roost.cli("approve", "a", ids["b"][:12]).stdout
     assert [row["answer"] for row in roost.json("deny", "c", "d", "not now")] == ["not now"] * 2
+    for name in "ef":
+        roost.spawn(text=f"$ touch {name}", name=name, approval="ask")
+    until(lambda: len(roost.fleet.requests()) == 2)
+    assert len(roost.json("deny", *(request.id[2:10] for request in roost.fleet.requests()))) == 2
     roost.fleet.wait(*ids)
     assert {file.name for file in repo.glob("?")} == {"a", "b"}
     assert "has no open request" in roost.cli("approve", "a", code=2).stderr

@@ -41,3 +41,4 @@ def test_anything_more_does(command):
 
 def test_it_combines_with_what_is_allowed():
     assert verdict("git log | head -3", "exec(head *)") == "allow"
+    assert verdict("git log | cut -f1 -d\\  | sort", "exec(cut *)", "exec(sort)") == "allow"

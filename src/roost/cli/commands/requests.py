@@ -67,8 +67,11 @@ def answer(targets: Sequence[str], text: str, as_json: bool) -> None:
 
 
 def _names_a_request(fleet: Fleet, word: str) -> bool:
-    """Whether a word is an id or the name of an agent that asks. A reason could begin an id by chance."""
-    return word.startswith("r_") or any(word.lower() == request.agent.lower() for request in fleet.requests())
+    """Whether a word is an id, begins that of an open request, or is the name of an agent that asks."""
+    return word.startswith("r_") or any(
+        word.lower() == request.agent.lower() or (word and request.id.startswith(f"r_{word}"))
+        for request in fleet.requests()
+    )
 
 
 def _decide_all(fleet: Fleet, targets: Sequence[str], decide: Callable[[str], Request], as_json: bool) -> list[Request]:

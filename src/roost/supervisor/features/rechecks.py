@@ -39,6 +39,8 @@ class Rechecks:
             if not agent.resolved.spec.check:
                 fix = f"give it one with `roost set {agent.name} --check COMMAND`"
                 raise RoostError("invalid_input", f"{agent.name} has no check; {fix}")
+            if db.task_of(agent.id) and not any(db.events_backwards(agent.id, None, [e.MessageStarted])):
+                raise RoostError("conflict", f"{agent.name} never began, so there is nothing to check; retry it")
             return agent, db.last_seq()
 
         def record(db: Transaction) -> MessageRecords:
@@ -49,8 +51,9 @@ class Rechecks:
         agent, began = await self._store.read(begin)
         await self._due.finished([agent.id])
         resolved, weakened, warnings = agent.resolved, [], []
-        ran = await self._checks.in_workspace(agent.id, resolved)
+        # Saved first, so that the result is never said of an edit that was made after the check had begun.
         commit = await self._saves.save(agent) if resolved.tree else None
+        ran = await self._checks.in_workspace(agent.id, resolved)
         if ran.ok and commit:
             try:
                 weakened = await self._verdicts.weakened(agent.id, resolved, None)

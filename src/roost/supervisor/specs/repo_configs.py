@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from typing import Any
 
 from roost.config.repo_config import FILE_NAME, RepoConfig, parse_repo_config
 from roost.core.errors import RoostError
@@ -33,6 +34,14 @@ class RepoConfigs:
             raise RoostError("needs_consent", f"{path} {state}, and it can run commands; read it and run `roost trust`")
         return parse_repo_config(path, text)
 
+    async def fields_for(self, directory: str) -> dict[str, Any]:
+        """Returns the spec fields for a new agent there. The file's commands are to run at the top."""
+        fields = dict((await self.current(directory)).fields)
+        commands = fields.keys() & {"setup", "check"}
+        if commands and (up := await asyncio.to_thread(self._way_up, directory)) != ".":
+            fields |= {name: f"cd {up}; {fields[name]}" for name in commands}
+        return fields
+
     async def last_trusted(self, tree: Tree) -> RepoConfig:
         """Returns the settings for work that is done already. A change that is not trusted yet has no effect."""
         path = os.path.join(tree.checkout or tree.repo, FILE_NAME)
@@ -61,6 +70,10 @@ class RepoConfigs:
                 return None
             here = os.path.dirname(here)
         return os.path.join(here, FILE_NAME)
+
+    def _way_up(self, directory: str) -> str:
+        path = self.path_for(directory)
+        return os.path.relpath(os.path.dirname(path), os.path.realpath(directory)) if path else "."
 
     def _read(self, directory: str) -> tuple[str | None, str | None]:
         if not (path := self.path_for(directory)):

@@ -60,8 +60,7 @@ class SpecResolver:
         if "group" not in given and (group := (environ or {}).get("ROOST_GROUP")):
             given["group"], sources["group"] = group, "$ROOST_GROUP"
         await self._source.reload()
-        of_the_repo = (await self._repos.current(given["dir"])).fields if isinstance(given.get("dir"), str) else {}
-        defaults = Defaults(self._source.config.defaults, of_the_repo, origin)
+        defaults = Defaults(self._source.config.defaults, await self.of_the_repo(given), origin)
         applied = await self._templates.apply(None, given)
         wanted, spec = applied.fields, change(defaults.spec, applied.fields)
         sources = defaults.sources | dict.fromkeys(wanted, "its blueprint") | sources
@@ -74,6 +73,10 @@ class SpecResolver:
         resolved = await self._derive(agent_id, None, wanted, environ, defaults.spec, is_capped=origin.is_capped)
         resolved = replace(resolved, sources=sources_of(resolved.spec, sources), run=origin.run)
         return await self._installed(resolved, applied, given, environ)
+
+    async def of_the_repo(self, fields: Fields) -> Fields:
+        """Returns what roost.toml sets for a new agent that is given these fields."""
+        return await self._repos.fields_for(fields["dir"]) if isinstance(fields.get("dir"), str) else {}
 
     async def child(self, agent_id: str, parent_id: str, parent: ResolvedSpec, fields: Fields) -> ResolvedSpec:
         """Resolves a child's spec from its parent's, so it has no right that the parent lacks. Memory is not shared."""

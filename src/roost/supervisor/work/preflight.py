@@ -7,9 +7,9 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
-from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -23,7 +23,7 @@ from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.work.fresh_checks import FreshChecks
 
-FAILS_ON_THE_BASE = "the check fails before any work is done"
+FAILS_ON_THE_BASE = "before any work, the check failed"
 
 _DECIDING_FIELDS = ("setup", "copy", "env", "secrets", "check_timeout", "blueprint", *fields_where(section="isolation"))
 # How a shell, make and Python end when what they are to run is not there.
@@ -46,6 +46,7 @@ class _Attempt:
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
         self.refusal: RoostError | None = None
+        self.users = 0
 
 
 class Preflights:
@@ -54,15 +55,15 @@ class Preflights:
     def __init__(self, store: Store, checks: FreshChecks) -> None:
         self._store = store
         self._checks = checks
-        self._attempts: WeakValueDictionary[tuple[str, ...], _Attempt] = WeakValueDictionary()
+        self._attempts: dict[str, _Attempt] = {}
 
     async def run(self, agent_id: str, resolved: ResolvedSpec, checks: Sequence[str]) -> dict[str, BaseCheck]:
         """Returns what each check gives on the agent's base. Raises if `setup` fails, or a check cannot run."""
         tree = resolved.tree
         assert tree
-        keys = {check: _digest(tree.repo, tree.base, tree.subdir, conditions_of(resolved), check) for check in checks}
-        attempt = self._attempts.setdefault(tuple(keys.values()), _Attempt())
-        async with attempt.lock:
+        digest = partial(_digest, tree.repo, tree.base, tree.subdir, conditions_of(resolved))
+        keys = {check: digest(check) for check in checks}
+        async with self._sharing(digest(checks)) as attempt:
             if attempt.refusal:
                 raise attempt.refusal
             stored = await self._store.read(lambda db: {check: RepoRows(db).preflight(keys[check]) for check in keys})
@@ -81,6 +82,19 @@ class Preflights:
                     results[check] = BaseCheck(ran.ok, "" if ran.ok else ran.output[-_OUTPUT_CHARS:])
                     await self._store.write(partial(_remember, key=keys[check], result=results[check]))
         return results
+
+    @asynccontextmanager
+    async def _sharing(self, key: str) -> AsyncIterator[_Attempt]:
+        """A refusal holds only for those who wait for it. The next to ask may have removed its cause."""
+        attempt = self._attempts.setdefault(key, _Attempt())
+        attempt.users += 1
+        try:
+            async with attempt.lock:
+                yield attempt
+        finally:
+            attempt.users -= 1
+            if not attempt.users:
+                del self._attempts[key]
 
 
 def conditions_of(resolved: ResolvedSpec) -> bytes:

@@ -118,11 +118,13 @@ def _commit(db: Transaction, plan: Plan, drafts: dict[str, PendingWorktree]) -> 
             elif step.action == "updated":
                 step = step._replace(action="kept")
                 warnings.append(f"{name} has begun meanwhile, so it keeps its task and settings")
+            if (agent := db.agent_named(name)) and agent.resolved.run != plan.run.id:
+                db.emit(agent, e.AgentChanged(replace(agent.resolved, run=plan.run.id)))
         steps.append(step)
     # Dependants go first, so that none is cancelled for its parent. Those from outside the file are queued again.
     gone = {message.id for message in replaced}
     outsiders = [other.id for message in replaced for other in db.dependants(message.id) if other.id not in gone]
-    for message in reversed(replaced):
+    for message in sorted(replaced, key=lambda message: -message.seq):
         endings.cancel(db, message.id, f"{plan.origin.name} has replaced it")
     if outsiders:
         retries.retry(db, outsiders, None, dependants=True)
@@ -150,8 +152,8 @@ def _update(db: Transaction, step: Step, waiting: MessageRow, replaced: set[str]
     is_the_same = db.data_at(waiting.seq, e.MessageQueued).text == step.task.text and plans.has_parents(
         waiting, step.task, db
     )
-    if is_the_same and replaced.isdisjoint(parent.id for parent in db.dependencies(waiting.id)):
+    if is_the_same and (waiting.ended_at or replaced.isdisjoint(parent.id for parent in db.dependencies(waiting.id))):
         return []
     queued = e.MessageQueued(step.task.text, spawned=True, after=plans.parents_now(db, step.task), retry_of=waiting.id)
     inbox.queue(db, agent, MAIN_CHAT, queued, ())
-    return [waiting]
+    return [] if waiting.ended_at else [waiting]

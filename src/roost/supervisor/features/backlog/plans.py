@@ -1,5 +1,7 @@
 """Works out what applying a backlog file would do, and refuses one that could not be applied. It changes nothing."""
 
+import asyncio
+import os
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -59,7 +61,8 @@ class Planner:
     async def plan(self, backlog: Backlog, path: str, directory: str | None, environ: Environ | None) -> Plan:
         given = {name: backlog.defaults[name] for name in _NEVER_DEFAULTS if name in backlog.defaults}
         given = {"dir": directory, "worktree": "auto", **given, "group": backlog.group}
-        run = await self._store.read(partial(_run_for, backlog=backlog))
+        file = await asyncio.to_thread(os.path.realpath, path)
+        run = await self._store.read(partial(_run_for, backlog=backlog, file=file))
         defaults = {name: value for name, value in backlog.defaults.items() if name not in given}
         plan = Plan(backlog, Origin(path, defaults, run.id, run.budget_usd is not None), run, [], [])
         await self._resolver.learn_project(given, environ)
@@ -77,9 +80,9 @@ class Planner:
         if agent and not waiting:
             if text != task.text:
                 plan.warnings.append(f"{task.name} has begun with another task, and keeps it; rename the new one")
-            return Step(task, "kept", fields, agent.resolved, agent, is_open)
+            return Step(task, "kept", fields, replace(agent.resolved, run=plan.run.id), agent, is_open)
         wanted = await self._resolver.new(agent.id if agent else new_id("a"), fields, environ, plan.origin)
-        applied = {**plan.origin.defaults, **fields}
+        applied = {**await self._resolver.of_the_repo(fields), **plan.origin.defaults, **fields}
         if not (agent and waiting):
             return Step(task, "added", fields, replace(wanted, applied=applied))
         old, before = agent.resolved, agent.resolved.applied or applied
@@ -88,7 +91,8 @@ class Planner:
         changes = {name: value for name, value in changes.items() if value != getattr(old.spec, name)}
         resolved = await self._updated(agent, changes, environ, plan.origin) if changes else old
         is_same = not changes and text == task.text and await self._store.read(partial(has_parents, waiting, task))
-        return Step(task, "kept" if is_same else "updated", fields, replace(resolved, applied=applied), agent)
+        resolved = replace(resolved, applied=applied, run=plan.run.id)
+        return Step(task, "kept" if is_same else "updated", fields, resolved, agent, is_open or not is_same)
 
     async def _updated(self, agent: AgentRow, changes: Fields, environ: Environ | None, origin: Origin) -> ResolvedSpec:
         old = agent.resolved
@@ -102,9 +106,11 @@ class Planner:
 
 
 def waiting_message(db: Queries, agent: AgentRow) -> MessageRow | None:
-    """Return the agent's task, if it is all that the agent has and has never started."""
+    """Return the agent's task, if it is all that the agent has and has never started. It may have been cancelled."""
     task = db.task_of(agent.id)
-    if not task or task.status != "queued" or db.count_open(agent.id) > 1 or agent.work:
+    if not task or task.status not in ("queued", "cancelled") or agent.work or agent.removed_at:
+        return None
+    if db.count_open(agent.id) > (task.status == "queued"):
         return None
     return None if any(db.events_backwards(agent.id, None, [e.MessageStarted])) else task
 
@@ -125,19 +131,25 @@ def most_usd(db: Queries, plan: Plan, config: Config) -> float | None:
     if None not in (budgets := [step.resolved.spec.budget_usd for step in steps]):
         spent = (step.agent.family_usd if step.agent else 0.0 for step in steps)
         caps.append(sum(max(0.0, (budget or 0.0) - usd) for budget, usd in zip(budgets, spent, strict=True)))
-    if plan.run.budget_usd is not None and all(step.resolved.run == plan.run.id for step in steps):
+    if plan.run.budget_usd is not None:
         caps.append(plan.run.budget_usd - ledger.spent("run", plan.run.id))
     if group.budget_usd is not None and not group.period:  # one with a period starts again
         caps.append(group.budget_usd - ledger.spent("group", plan.run.group))
     return max(0.0, min(caps)) if caps else None
 
 
-def _run_for(db: Queries, backlog: Backlog) -> BacklogRun:
-    """Return the group's last run, unless that is over and the file has new tasks."""
+def _run_for(db: Queries, backlog: Backlog, file: str) -> BacklogRun:
+    """Return the group's last run, unless that is over and the file has new tasks. A group serves one file."""
     last = RepoRows(db).last_run(backlog.group)
+    if last and last.file != file:
+        if any(agent.resolved.run for agent in db.agents(backlog.group)):
+            fix = 'give this file a group of its own, with group = "…", or remove those tasks'
+            with backlog.file.at("group"):
+                raise RoostError("conflict", f"the group {backlog.group} has the tasks of {last.file}; {fix}")
+        last = None
     is_open = last and any(one.resolved.run == last.id and db.heads(one.id) for one in db.agents(backlog.group))
     goes_on = is_open or all(_existing(db, backlog.group, task, strict=False)[0] for task in backlog.tasks)
-    return BacklogRun(last.id if last and goes_on else new_id("run"), backlog.group, backlog.budget_usd)
+    return BacklogRun(last.id if last and goes_on else new_id("run"), backlog.group, backlog.budget_usd, file)
 
 
 def _existing(

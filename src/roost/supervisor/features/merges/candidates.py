@@ -13,7 +13,7 @@ from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.supervisor.features.merges import gates
+from roost.supervisor.features.merges import gates, selection
 from roost.supervisor.features.merges.gates import MergePart, MergeStopped
 from roost.supervisor.work.fresh_checks import FreshChecks
 from roost.supervisor.work.parents import ParentWork, ancestors_of, parents_of, work_of
@@ -119,6 +119,7 @@ class Candidates:
                 name, "removed", output=f"`roost trash restore {name}` brings it back" if agent else None
             )
         await self._store.read(lambda db: gates.check_no_failure(db, agent))
+        await self._store.read(lambda db: selection.check_ready(db, agent, named=False))
         await gates.check_current(name, its_parents, tip, merge)
         return MergePart(agent, step)
 

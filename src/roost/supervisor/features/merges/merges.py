@@ -60,7 +60,9 @@ class Merges:
         if event.type in (e.AgentStopped.type, e.AgentRemoved.type) and (task := self._running.get(event.agent_id)):
             task.cancel()
 
-    async def merge(self, name: str, options: MergeOptions, environ: Mapping[str, str]) -> Merge:
+    async def merge(
+        self, name: str, options: MergeOptions, environ: Mapping[str, str], queued: int | None = None
+    ) -> Merge:
         """Ask for a merge and wait for it. It goes on if the caller leaves; an equal request shares its result."""
         options = replace(options, message=options.message and self._redactor.mask(options.message))
 
@@ -70,7 +72,7 @@ class Merges:
                 if due.kind == "merge" and db.data_at(due.seq, e.MergeDue).options == options:
                     return agent.id, due.seq
             gates.check_mergeable(db, agent)
-            return agent.id, db.emit(agent, e.MergeDue(options, variables.for_signing(environ))).seq
+            return agent.id, db.emit(agent, e.MergeDue(options, variables.for_signing(environ), queued)).seq
 
         def result_of(db: Queries) -> dict[str, Any] | None:
             endings = (

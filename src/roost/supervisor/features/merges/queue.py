@@ -56,9 +56,10 @@ class _Progress(NamedTuple):
         if not (agent := db.agent(entry.agent_id)):
             return None
         since = db.data_since(agent.id, entry.seq, (e.MergeEnded, e.AgentStopped, e.AgentRemoved))
-        attempts = [event.result for event in since if isinstance(event, e.MergeEnded)]
+        ended = [event for event in since if isinstance(event, e.MergeEnded)]
+        attempts = [event.result for event in ended if db.data_at(event.due, e.MergeDue).queued == entry.seq]
         is_merging = any(due.kind == "merge" for due in WorkRows(db).due(agent.id))
-        was_stopped = len(attempts) < len(since) or agent.removed_at is not None
+        was_stopped = len(ended) < len(since) or agent.removed_at is not None
         return cls(agent, db.data_at(entry.seq, e.MergeQueued), attempts, is_merging, was_stopped)
 
     @property
@@ -260,7 +261,8 @@ class MergeQueue:
                     if (pull := agent.pull) and pull.state == "merged" and agent.work and agent.work.state == "merged":
                         warning = f"{agent.name} was merged as {pull.url}; `git pull` brings that here"
                         return _as_result(progress.row("up_to_date", warnings=[warning]))
-                await self._merges.merge(agent.name, replace(request.options, fix=may_hand_back), request.signing)
+                options = replace(request.options, fix=may_hand_back)
+                await self._merges.merge(agent.name, options, request.signing, entry.seq)
             except gates.MergeStopped as stop:
                 return _as_result(stop.outcome(agent.name, target_name(agent, request.options)))
             except RoostError as error:
