@@ -64,6 +64,7 @@ ROWS = (
     Row("scale-rss", "Supervisor's peak memory with 10,000 agents", "MB", tenfold, None, 100, part="memory"),
     Row("scale-quiet", "Its share of a core while they are idle", "%", tenfold, None, 0.01, part="quiet"),
     Row("spawn", "`spawn` over `git worktree add` plus `roost ls`", "x", worktrees.spawn_ratio, None, 1.3),
+    Row("review", "`review` of 200 tasks on 10,000 files", "ms", worktrees.review_time, None, 1000),
     Row("crowd", "Start of 1,000 Python agents, over that of 10", "x", crowds.start_ratio, None, 20),
     Row("crowd-rss", "Added by 1,000 Python agents", "MB", crowds.added_memory, None, 100),
     Row("mcp", "`send_message` over MCP", "ms", callers.send_to_an_agent, None, 20),

@@ -1,4 +1,4 @@
-"""What `spawn` adds to the git work that it cannot avoid."""
+"""On a large repository: what `spawn` adds to the git work that it cannot avoid, and how long `review` takes."""
 
 import sys
 from collections.abc import Callable
@@ -7,9 +7,13 @@ from statistics import median
 
 from benchmarks.stage import Stage
 from benchmarks.workload import PROSE, Invalid
+from roost import Fleet
+from roost.testing import ModelRequest, ScriptedModel, call
+from roost.testing.script import Step
 
 FILES, FILES_PER_FOLDER = 10_000, 100
 PAIRS = 5
+TASKS = 200
 
 
 def spawn_ratio(stage: Stage) -> float:
@@ -22,6 +26,25 @@ def spawn_ratio(stage: Stage) -> float:
     spawned, by_hand = (median(times[1:]) for times in samples.values())  # the first pair warms up
     print(f"{spawned:.0f} ms / {by_hand:.0f} ms =", end=" ", file=sys.stderr)
     return spawned / by_hand
+
+
+def review_time(stage: Stage) -> float:
+    """Every task adds a file, and a line at the end of one of ten others, so each conflicts with 19 tasks."""
+
+    def script(request: ModelRequest) -> Step:
+        return "Done." if request.step else call("exec", command=request.prompt)
+
+    _make_repository(stage)
+    commands = (f"echo {n} > new-{n}; echo {n} >> src/0/{n % 10}.txt" for n in range(TASKS))
+    tasks = "".join(f'[tasks.t{n}]\ntask = "{command}"\n' for n, command in enumerate(commands))
+    (backlog := stage.work / "night.toml").write_text(f'approval = "auto"\nidle_timeout = 0\n{tasks}')
+    with ScriptedModel(script) as model:
+        fleet = Fleet(environ=stage.env | model.environ)
+        fleet.wait(*(task.agent for task in fleet.apply(backlog, dir=stage.work).tasks))
+    rows = fleet.review()
+    if [(row.ready, row.files, len(row.conflicts_with)) for row in rows] != [(True, 2, TASKS // 10 - 1)] * TASKS:
+        raise Invalid(f"the review begins with {rows[0]!r}")
+    return median(stage.time("roost", "review") for _ in range(PAIRS))
 
 
 def _make_repository(stage: Stage) -> None:

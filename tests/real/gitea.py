@@ -128,6 +128,17 @@ class Gitea:
             self._call("POST", f"{self._repo}/issues/{number}/comments", {"body": text}, by)
         return number
 
+    def open_from_a_fork(self, branch):
+        until(lambda: not self._call("GET", self._repo)["empty"], "Gitea to notice the first push")
+        fork = self._call("POST", f"{self._repo}/forks", {}, "stranger")["full_name"]
+        self._call("POST", f"/repos/{fork}/contents/theirs", {"content": "eA==", "new_branch": branch}, "stranger")
+        pull = {"title": "A stranger's", "head": f"stranger:{branch}", "base": "main"}
+        self._call("POST", f"{self._repo}/pulls", pull, "stranger")
+
+    def rename(self):
+        name = self._call("PATCH", self._repo, {"name": f"renamed-{next(_names)}"})["full_name"]
+        self._repo = f"/repos/{name}"
+
     def protect(self, pattern):
         self._call("POST", f"{self._repo}/branch_protections", {"rule_name": pattern})
 

@@ -28,3 +28,15 @@ class TestGitea(OnEveryForge):
         forge.review(1, "dev", "comment", "$ touch asked")
         settled(roost, forge, "a", "asked")
         assert "planted" not in files_on(roost, forge, "roost/a")
+
+    def test_a_fork_a_second_verdict_and_a_new_name(self, roost, forge):
+        forge.open_from_a_fork("roost/a")
+        work(roost, "echo one > made")
+        assert roost.json("pr", "a")["pull"]["number"] == 2
+        roost.cli("down")
+        forge.review(2, "reviewer", "changes", "$ touch first")
+        forge.review(2, "reviewer", "changes", "$ touch second")
+        forge.rename()
+        roost.fleet.up()
+        settled(roost, forge, "a", "second")
+        assert "first" in files_on(roost, forge, "roost/a")

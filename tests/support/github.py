@@ -52,6 +52,7 @@ class GitHub:
         git(self.bare, "init", "--quiet", "--bare", "--initial-branch=main")
         self.exchanges = []
         self.remaining, self.reset = 5000, int(time.time()) + 3600
+        self.forbidden = set()  # pairs of a method and a path's last part, as for a fine-grained token
         self.retry_after = None  # set, the next call meets the secondary rate limit
         self._ids = itertools.count(1000)
         self._pulls, self._issues, self._comments = {}, {}, {}
@@ -104,6 +105,7 @@ class GitHub:
             tree = git(self.bare, "merge-tree", "--write-tree", pull["base"], pull["head"])
             squash = git(self.bare, "commit-tree", "-p", pull["base"], "-m", pull["title"], tree)
             git(self.bare, "update-ref", f"refs/heads/{pull['base']}", squash)
+            git(self.bare, "update-ref", f"refs/pull/{number}/head", self._tip(pull["head"]))
             pull |= {"state": "closed", "merged": True}
 
     def open_issue(self, author, title, body, *comments):
@@ -182,6 +184,8 @@ class GitHub:
             raise Refusal(403, "You have exceeded a rate limit")
         if not f"{path}/".startswith(f"/repos/{PATH}/"):
             raise KeyError
+        if (method, path.rpartition("/")[2]) in self.forbidden:
+            raise Refusal(403, "Resource not accessible by personal access token")
         if job := re.search(r"/actions/jobs/(\d+)/logs$", path):
             return 302, None, {"Location": f"{self.url}/blob/{job[1]}"}
         parts = [int(part) if part.isdecimal() and len(part) < 9 else part for part in path.split("/")[4:]]

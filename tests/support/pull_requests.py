@@ -90,6 +90,47 @@ class OnEveryForge:
         forge.edit(2, state="closed")
         assert [row["status"] for row in roost.json("pr", "--group", "night", code=1)[:2]] == ["merged", "closed"]
 
+    def test_only_work_that_has_reached_the_target_is_merged(self, roost, forge):
+        gate = roost.outside / "gate"
+        late = work(
+            roost, "touch early", name="late", check=f"until test ! -e {gate}; do touch {gate}d; sleep 0.02; done"
+        )
+        work(roost, "touch lost", name="rewritten")
+        work(roost, "touch below", name="below")
+        work(roost, "touch above", name="above", after=["below"])
+        numbers = {row["agent"]: row["pull"]["number"] for row in roost.json("pr", "late", "rewritten", "above")}
+
+        (late / "late").touch()
+        gate.touch()
+        client = roost.popen("pr", "late")
+        until(Path(f"{gate}d").exists, "the check to begin")
+        forge.merge(numbers["late"])
+        gate.unlink()
+        assert "merged or closed just now" in client.communicate()[1]
+        push_as_a_colleague(roost, forge, "roost/rewritten", "--force", start="main", other="")
+        until(lambda: "rewritten" in (roost.fleet.agent("rewritten").pull.problem or ""), "that to be noticed")
+        forge.merge(numbers["rewritten"])
+        forge.merge(numbers["above"])
+        for name in ("late", "rewritten", "above"):
+            until(lambda name=name: roost.fleet.agent(name).pull.state == "merged", f"the merge of {name}")
+        assert {row.work for row in roost.fleet.review()} <= {"unmerged", "stale"}  # its parent takes the merge in
+        assert roost.json("pr", "late")["status"] == "opened"
+
+    def test_a_dependant_goes_on_after_its_parent_is_squashed(self, roost, forge):
+        work(roost, "echo 1 > made", name="below")
+        work(roost, "echo 2 > made", name="above", after=["below"], check=CHECK)
+        roost.cli("pr", "above")
+        before = on_the_forge(roost, forge, "roost/above")
+        forge.merge(1)
+        until(lambda: on_the_forge(roost, forge, "roost/above") != before, "the conflict to be merged away")
+        forge.edit(2, state="closed")
+        until(lambda: roost.fleet.agent("above").pull.state == "closed")
+        forge.edit(2, state="open")
+        assert roost.json("pr", "above")["pull"]["number"] == 2
+        forge.merge(2)
+        assert git(roost.work, "show", f"{on_the_forge(roost, forge, 'main')}:made") == "2"
+        until(lambda: roost.fleet.agent("above").work == "merged", "the merge to be noticed")
+
     def test_feedback_reaches_the_agent_once_and_only_from_those_who_may_write(self, roost, forge):
         work(roost, "echo one > made", check=CHECK)
         roost.cli("pr", "a")

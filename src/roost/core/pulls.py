@@ -30,6 +30,7 @@ class Pull(msgspec.Struct, frozen=True, kw_only=True):
     pushed: str | None = None  # the tip of `head`, when the agent's branch last had all of it
     pushing: str | None = None  # it is logged before a push, so that a crash cannot make it seem someone else's
     foreign: str | None = None  # the last commit that someone else has pushed
+    merged_work: str | None = None  # once it is merged: the agent's commit that it had by then, if any
     heard: tuple[str, ...] = ()  # the keys of the feedback that has been dealt with
     rounds: int = 0
     max_rounds: int = 0

@@ -279,7 +279,7 @@ class Push(msgspec.Struct, frozen=True, kw_only=True):
 
     agent: str
     # opened, updated, up_to_date, no_changes or merged; or closed, working, unfinished, failed, check_failed, weakened,
-    # stale, secret, conflict, rewritten, removed or error
+    # stale, secret, conflict, rewritten, unpushed, removed or error
     status: str
     pull: PullRequest | None = None
     files: list[str] = []  # that the status is about

@@ -4,15 +4,14 @@ import re
 from collections.abc import Collection, Mapping
 
 from roost.core.errors import RoostError
-from roost.credentials.forges import github_url
+from roost.credentials.forges import GITHUB_TOKENS, github_url
 
-_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")  # in the order in which `gh` looks
 _HELPER = """!f() { if [ "$1" = get ]; then printf 'username=x-access-token\\npassword=%s\\n' "$TOKEN"; fi; }; f"""
 
 
 def git_variables(granted: Collection[str], env: Mapping[str, str]) -> dict[str, str]:
     """Returns variables to add to the spec's `env`. They come after any git settings that it already has."""
-    if not (token := next((name for name in _TOKENS if name in granted), None)):
+    if not (token := next((name for name in GITHUB_TOKENS if name in granted), None)):
         return {}
     count = env.get("GIT_CONFIG_COUNT", "").strip() or "0"
     if not re.fullmatch(r"[0-9]{1,4}", count):

@@ -1,7 +1,8 @@
 """What Roost asks of a forge. GitHub and Gitea share most of their API, and that part is written here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import ClassVar, NamedTuple
 from urllib.parse import quote
 
@@ -23,7 +24,7 @@ class BranchTip(msgspec.Struct):
 
     ref: str
     sha: str
-    label: str = ""
+    repo_id: int | None = None  # only Gitea says
 
 
 class ForgePull(msgspec.Struct):
@@ -100,6 +101,7 @@ class Forge(ABC):
     def __init__(self, session: ForgeSession, repo: ForgeRepo, token: Token) -> None:
         self.repo = repo
         self.token = token
+        self.unreadable: set[str] = set()  # what the token was not allowed to read
         self._rest = Rest(session, repo, token, self.HEADERS)
         self._writers: dict[str, bool | None] = {}
 
@@ -127,7 +129,9 @@ class Forge(ABC):
         return await self._rest.send("PATCH", f"/pulls/{number}", changes, ForgePull)
 
     async def failures(self, commit: str) -> list[FailedStatus]:
-        statuses = await self._rest.listing(f"/commits/{commit}/status", _CombinedStatus, lambda page: page.statuses)
+        statuses = []
+        with self._if_readable("commit statuses"):
+            statuses = await self._rest.listing(f"/commits/{commit}/status", _CombinedStatus, lambda one: one.statuses)
         failed = (one for one in statuses if (one.state or one.status) in ("failure", "error"))
         return [FailedStatus(one.context, one.description or "", one.target_url or "") for one in failed]
 
@@ -149,6 +153,16 @@ class Forge(ABC):
                     raise
                 self._writers[login] = error.code == "forbidden" and await self._may_write_unasked(login)
         return self._writers.get(login, False)
+
+    @contextmanager
+    def _if_readable(self, what: str) -> Iterator[None]:
+        """Note a refusal and go on, since a token may have the rights to some kinds of feedback only."""
+        try:
+            yield
+        except RoostError as error:
+            if error.code != "forbidden":
+                raise
+            self.unreadable.add(what)
 
     async def _may_write_unasked(self, login: str) -> bool | None:
         """As `may_write`, for a token that may not ask about others."""

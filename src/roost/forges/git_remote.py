@@ -41,11 +41,14 @@ class Remote:
 
     async def fetch(self, branch: str, tip: str) -> None:
         """Makes sure that the repository has this tip of a branch. None of the user's refs moves."""
-        if not await self.git.commit_of(tip):
-            options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap=")
-            await self._run("fetch", *options, "--", self.name, f"+{HEADS}{branch}:{_FETCHED}{tip}")
-            if not await self.git.commit_of(tip):
-                raise RoostError("unavailable", f"{branch} was rewritten while it was being fetched; try again")
+        await self._fetch(HEADS + branch, tip)
+
+    async def fetch_pull(self, number: int) -> str | None:
+        """Returns the last commit that a pull request had while it was open. Its branch may have moved since."""
+        ref = f"refs/pull/{number}/head"
+        if tip := (await self._run("ls-remote", "--", self.name, ref)).partition("\t")[0]:
+            await self._fetch(ref, tip)
+        return tip or None
 
     async def push(self, commit: str, branch: str, expected: str | None, *, has_lfs: bool) -> None:
         """Moves a branch to the commit, but only if it is still at `expected`, or else does not exist."""
@@ -54,6 +57,13 @@ class Remote:
         lease = f"--force-with-lease={HEADS}{branch}:{expected or ''}"
         options = ("--porcelain", "--no-follow-tags", "--recurse-submodules=no", "--no-signed", lease)
         await self._run("push", *options, "--", self.name, f"{commit}:{HEADS}{branch}")
+
+    async def _fetch(self, ref: str, tip: str) -> None:
+        if not await self.git.commit_of(tip):
+            options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap=")
+            await self._run("fetch", *options, "--", self.name, f"+{ref}:{_FETCHED}{tip}")
+            if not await self.git.commit_of(tip):
+                raise RoostError("unavailable", f"{ref} was rewritten while it was being fetched; try again")
 
     async def _run(self, command: str, *arguments: str) -> str:
         # An empty helper drops the others, which git would ask to store the token.

@@ -43,14 +43,17 @@ class Gitea(Forge):
 
     async def open_pull_from(self, head: str) -> ForgePull | None:
         found = await self._rest.listing("/pulls", list[ForgePull], list, state="open")
-        return next((pull for pull in found if pull.head.ref == head and ":" not in pull.head.label), None)
+        return next((one for one in found if (one.head.ref, one.head.repo_id) == (head, one.base.repo_id)), None)
 
     async def remarks(self, number: int) -> list[Remark]:
-        found = []
-        for review in await self._rest.listing(f"/pulls/{number}/reviews", list[_Review], list):
-            if review.dismissed or review.state in ("PENDING", "REQUEST_REVIEW"):
-                continue
+        found, reviews = [], await self._rest.listing(f"/pulls/{number}/reviews", list[_Review], list)
+        # Gitea itself marks a verdict as dismissed when its author gives another.
+        verdicts = {login_of(one.user): one.id for one in reviews if one.state in ("APPROVED", "REQUEST_CHANGES")}
+        for review in reviews:
             reviewer = login_of(review.user)
+            is_withdrawn = review.dismissed and verdicts.get(reviewer, 0) <= review.id
+            if is_withdrawn or review.state in ("PENDING", "REQUEST_REVIEW"):
+                continue
             if review.body and review.state != "APPROVED":
                 found.append(Remark(f"review:{review.id}", reviewer, review.body, is_vouched_for=review.official))
             if review.comments_count:  # anyone's reply joins the review, so each comment has an author of its own

@@ -79,8 +79,10 @@ class GitHub(Forge):
         return found
 
     async def failures(self, commit: str) -> list[FailedStatus]:
-        found = await super().failures(commit)
-        for run in await self._rest.listing(f"/commits/{commit}/check-runs", _CheckRuns, lambda page: page.check_runs):
+        found, runs = await super().failures(commit), []
+        with self._if_readable("checks"):
+            runs = await self._rest.listing(f"/commits/{commit}/check-runs", _CheckRuns, lambda page: page.check_runs)
+        for run in runs:
             if run.conclusion in ("failure", "timed_out"):
                 said = "\n".join(filter(None, (run.output.title, run.output.summary)))
                 job = run.id if run.app and run.app.slug == "github-actions" else None  # they share their ids

@@ -111,7 +111,18 @@ class Rest:
         return f"{self.repo.api}/repos/{self.repo.path}{path}"
 
     async def _call(self, method: str, path: str, body: bytes | None = None) -> HttpResponse:
-        session, url, account = self._session, self._url(path), (self.repo.api, self._token.secret)
+        url = self._url(path)
+        response = await self._request(method, url, body)
+        moved_to = urljoin(url, response.headers.get("Location", ""))
+        if response.status in (301, 307, 308) and moved_to.startswith(f"{self.repo.api}/"):  # it has been renamed
+            response = await self._request(method, moved_to, body)
+        if response.status >= 300:
+            self._check_not_paused((self.repo.api, self._token.secret))
+            raise self._refusal(response)
+        return response
+
+    async def _request(self, method: str, url: str, body: bytes | None) -> HttpResponse:
+        session, account = self._session, (self.repo.api, self._token.secret)
         headers = {**self._headers, **({"Content-Type": "application/json"} if body else {})}
         if known := session.last_answer(url) if method == "GET" else None:
             headers["If-None-Match"] = known.headers["ETag"]
@@ -123,10 +134,7 @@ class Rest:
             session.not_before[account] = until
         if known and response.status == 304:
             return known
-        if response.status >= 300:
-            self._check_not_paused(account)
-            raise self._refusal(response)
-        if method == "GET" and "ETag" in response.headers:
+        if method == "GET" and response.status == 200 and "ETag" in response.headers:
             session.remember(url, response)
         return response
 
@@ -158,7 +166,7 @@ class Rest:
                     "not_found", f"{repo.web} has no such thing in {repo.path}, or hides it from {source}"
                 )
             case status if status < 400:
-                return RoostError("invalid_input", f"{repo.path} has moved ({said}); `git remote set-url` follows it")
+                return RoostError("invalid_input", f"{repo.path} has moved away from {repo.api} ({said})")
         return RoostError("conflict" if response.status < 500 else "unavailable", f"{repo.web} answered {said}")
 
 

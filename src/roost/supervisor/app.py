@@ -374,7 +374,7 @@ class Supervisor:
         from roost.supervisor.features.pulls.requests import PullRequests
 
         store, redactor = self.store, self.redactor
-        access = ForgeAccess(self.environments, self.secrets, self._keyring)
+        access = ForgeAccess(self.environments, self._keyring)
         branches = RemoteBranches(store, redactor, self.worktrees, self._candidates, self.rechecks)
         publisher = Publisher(store, redactor, self.repos, self.agents, branches)
         rounds = Rounds(store, redactor, self._fixes, branches)

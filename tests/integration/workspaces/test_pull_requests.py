@@ -20,6 +20,7 @@ from pull_requests import (
 )
 from repos import commit, git, work
 from roost.core import limits
+from roost.credentials.forges import tokens_in
 
 
 @pytest.fixture
@@ -167,3 +168,59 @@ def test_the_remote_and_the_token_are_found_or_the_fix_is_named(roost, repo, for
     commit(repo, local="")
     work(roost, "echo two > more", name="b")
     assert "commits of yours that main lacks" in roost.cli("pr", "b").stderr
+
+
+def test_a_parents_refused_work_does_not_get_out_with_a_dependant(roost, repo, forge):
+    commit(repo, **{"test_all.sh": "test ! -e broken\n"})
+    git(repo, "push", "--quiet", forge.remote_for_people, "main")
+    work(roost, "touch made", check="sh test_all.sh", check_retries=0)
+    roost.cli("pr", "a")
+    say(roost, "a", "touch broken; echo true > test_all.sh")
+    work(roost, "touch above", name="b", after=["a"], check="sh test_all.sh")
+    row = roost.json("pr", "b", code=1)
+    assert (row["status"], row["stopped_by"]) == ("unpushed", "a") and not on_the_forge(roost, forge, "roost/b")
+
+
+def test_a_cap_that_cannot_hold_stops_the_push(roost, repo, forge):
+    roost.configure('approval = "auto"')
+    work(roost, "touch made")
+    assert "cannot be capped" in roost.cli("pr", "a", "--budget-usd", 1, code=2).stderr
+    assert not (on_the_forge(roost, forge, "roost/a") or roost.events("pull.changed"))
+
+
+def test_a_token_with_too_few_rights(roost, repo, forge):
+    forge.forbidden = {("POST", "pulls"), ("GET", "check-runs")}
+    work(roost, "touch made")
+    roost.cli("pr", "a", code=2)
+    until(lambda: "may not do this" in roost.cli("review").stdout)
+    say(roost, "a", "touch later")
+    until(lambda: "the work has changed" in roost.cli("review").stdout)
+    assert "later" not in files_on(roost, forge, "roost/a")
+
+    forge.forbidden.remove(("POST", "pulls"))
+    roost.cli("pr", "a")
+    forge.review(1, "reviewer", "changes", "$ touch asked")
+    settled(roost, forge, "a", "asked")
+    assert "may not read checks" in roost.cli("pr", "a").stderr
+
+
+def test_a_stored_token_stays_with_its_server_and_yields_to_a_newer_one(roost, repo, forge, tmp_path):
+    del roost.env["GITHUB_TOKEN"]
+    roost.env["ROOST_PASSWORD"] = "a-dummy-password"
+    roost.fleet.set_secret("GITHUB_TOKEN", TOKEN)
+    work(roost, "touch made")
+    with GitHub(tmp_path / "other") as other:
+        git(repo, "remote", "set-url", "origin", other.remote)
+        assert "there is no token" in roost.cli("pr", "a", env={"GITHUB_SERVER_URL": other.url}, code=2).stderr
+    git(repo, "remote", "set-url", "origin", forge.remote)
+    roost.cli("pr", "a")
+
+    forge.token = roost.env["GITHUB_TOKEN"] = "a-newer-dummy-token-0123456789"
+    roost.cli("pr", "a")
+    forge.review(1, "reviewer", "changes", "$ touch asked")
+    settled(roost, forge, "a", "asked")
+
+
+def test_the_token_for_github_does_not_go_to_the_server_that_gh_host_names():
+    environ = {"GH_HOST": "git.example.com", "GITHUB_TOKEN": "public", "GH_ENTERPRISE_TOKEN": "own"}
+    assert [token for *_, token in tokens_in(environ)] == ["own"]

@@ -166,8 +166,8 @@ def _row(task: _Task, agent: AgentInfo, conflicts_with: dict[str, list[str]], pr
     warnings = [warning for warning in task.warnings if not warning.startswith(outdated)]
     if agent.weakened:
         warnings.append(f"its check passes only with its changes to {one_line(', '.join(agent.weakened), 1000)}")
-    if agent.pull and agent.pull.problem:
-        warnings.append(f"its pull request needs you: {agent.pull.problem}")
+    if (pull := task.records.agent.pull) and pull.problem:  # also of one that could not be opened
+        warnings.append(f"its pull request needs you: {pull.problem}")
     row = TaskReview(
         agent=agent.name,
         group=agent.group,

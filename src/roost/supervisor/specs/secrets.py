@@ -18,6 +18,7 @@ from roost.core.resolved_spec import ResolvedSpec
 from roost.core.secrets import PASSWORD, Secret
 from roost.core.signal import Signal
 from roost.core.text import one_line
+from roost.credentials.forges import tokens_in
 from roost.credentials.github import git_variables
 from roost.credentials.keys import Key, Keyring
 from roost.credentials.secrets_file import SecretEntry, SecretsIndex, VaultRequest, VaultResponse, path_of, read_index
@@ -169,6 +170,7 @@ class Secrets:
             plain, secret = profile.granted({**environ, name: value})
             if name in secret:
                 scopes.add(scope_of(plain))
+        scopes |= {scope for variable, scope, _ in tokens_in({**environ, name: value}) if variable == name}
         return tuple(sorted(scopes))
 
     async def _try_to_unlock(self) -> None:

@@ -20,7 +20,6 @@ from roost.forges.github import GitHub
 from roost.forges.remotes import repo_of
 from roost.forges.rest import BadToken, ForgeSession, Token
 from roost.supervisor.specs.environments import ClientEnvironments
-from roost.supervisor.specs.secrets import Secrets
 from roost.system.subprocesses import run_program
 from roost.workspaces.git import Git
 
@@ -38,9 +37,8 @@ class Link(NamedTuple):
 class ForgeAccess:
     """Makes links. Without a caller's environment, as when it polls, it uses what the supervisor holds."""
 
-    def __init__(self, environments: ClientEnvironments, secrets: Secrets, keyring: Keyring) -> None:
+    def __init__(self, environments: ClientEnvironments, keyring: Keyring) -> None:
         self._environments = environments
-        self._secrets = secrets
         self._keyring = keyring
         self._session = ForgeSession()
         self._last_callers: dict[str, Environ] = {}  # by API
@@ -57,9 +55,7 @@ class ForgeAccess:
             self._environments.take_keys(environ)
             self._last_callers[repo.api] = environ
         caller = self._last_callers.get(repo.api, self._environments.default)
-        token = await self._token(
-            repo, environ or {}, {**variables.for_gh(caller), "PATH": git.environ.get("PATH", "")}
-        )
+        token = await self._token(repo, caller, git.environ.get("PATH", ""))
         self._keyring.redactor.add_in_every_form(token.secret)
         if not re.fullmatch("[!-~]+", token.secret):
             raise BadToken(f"{token.source} holds spaces or characters that no token has; set it again")
@@ -67,18 +63,19 @@ class ForgeAccess:
         forge = _FORGES[repo.forge](self._session, repo, token)
         return Link(forge, Remote(git, remote, origin, token.secret, variables.for_pushing(caller)))
 
-    async def _token(self, repo: ForgeRepo, environ: Environ, for_gh: Environ) -> Token:
+    async def _token(self, repo: ForgeRepo, caller: Environ, path: str) -> Token:
+        exported, for_gh = self._last_callers.get(repo.api, {}), {**variables.for_gh(caller), "PATH": path}
         names, scope = forges.TOKEN_VARIABLES[repo.forge], forges.scope_of(repo.api)
-        found = [(name, secret) for name, its_scope, secret in forges.tokens_in(environ) if its_scope == scope]
-        found += [(f"the secret {name}", self._secrets.stored(name) or "") for name in names]
+        found = [(name, secret) for name, its_scope, secret in forges.tokens_in(exported) if its_scope == scope]
         found += [(name, self._keyring.secret_for(Grant(name, scope, "")) or "") for name in names]
         if token := next((Token(secret.strip(), source) for source, secret in found if secret), None):
             return token
-        if repo.forge == "github" and (gh := await asyncio.to_thread(shutil.which, "gh", path=for_gh["PATH"])):
+        if repo.forge == "github" and (gh := await asyncio.to_thread(shutil.which, "gh", path=path)):
             with contextlib.suppress(OSError):
                 said = await run_program([gh, "auth", "token", "--hostname", urlsplit(repo.web).netloc], for_gh, _GH_S)
                 if secret := said.decode(errors="replace").strip():
                     return Token(secret, "`gh auth token`")
-        fix = f"export {names[0]} and run `roost pr`, or `roost secret set {names[0]}`"
+        name = next((one.variables for one in forges.servers_in(caller) if one.api == repo.api), names)[-1]
+        fix = f"export {name} and run `roost pr`, or `roost secret set {name}`"
         fix += ", or `gh auth login`" if repo.forge == "github" else ""
         raise BadToken(f"there is no token for {repo.web}; {fix}")

@@ -17,18 +17,19 @@ from roost.supervisor.features.merges import gates
 from roost.supervisor.features.merges.candidates import Candidates
 from roost.supervisor.features.merges.gates import MergePart, MergeStopped
 from roost.supervisor.features.rechecks import Rechecks
-from roost.supervisor.work.parents import parents_of
+from roost.supervisor.work.parents import ancestors_of, parents_of
 from roost.supervisor.work.verdicts import check_of
 from roost.supervisor.work.worktrees import Worktrees
 from roost.workspaces import history
+from roost.workspaces.git import summarize_paths
 from roost.workspaces.merging import Step
 
 
-class Pushed(NamedTuple):
-    """The result of a push that nothing has stopped."""
+class Cleared(NamedTuple):
+    """A commit that nothing keeps from being pushed."""
 
     pull: Pull
-    has_moved: bool
+    commit: str
     warnings: list[str]
 
 
@@ -78,8 +79,16 @@ class RemoteBranches:
             await self._candidates.saved(agent)
         return replace(pull, pushed=theirs, pushing=None)
 
-    async def push(self, agent: AgentRow, pull: Pull, remote: Remote, *, anyway: bool) -> Pushed | None:
-        """Push the agent's work, or return None if the base has all of it."""
+    async def merged_work(self, agent: AgentRow, pull: Pull, remote: Remote) -> str | None:
+        """Return the agent's latest commit that its pull request had when it was merged."""
+        git, head = remote.git, await remote.fetch_pull(pull.number)
+        for commit in (agent.work and agent.work.commit, pull.pushed):
+            if head and commit and await git.commit_of(commit) and await history.descends_from(git, head, commit):
+                return commit
+        return None
+
+    async def clear(self, agent: AgentRow, pull: Pull, remote: Remote, *, anyway: bool) -> Cleared | None:
+        """Get the agent's work ready for a push, or return None if the base has all of it."""
         tree = agent.resolved.tree
         assert tree
         async with self._worktrees.side_jobs.awake(agent.id):
@@ -91,17 +100,47 @@ class RemoteBranches:
             if pull.pushed or pull.pushing:
                 await self.record(agent, pull := await self.take_in_theirs(agent, pull, remote))
                 commit = await self._candidates.saved(agent)
+            commit, conflicts = await self._against_the_base(agent, remote, commit, base)
+            warnings = [f"it conflicts with {pull.base} on {remote.name} in {summarize_paths(conflicts)}"] * bool(
+                conflicts
+            )
             if commit == pull.pushed:
-                return Pushed(pull, False, [])
+                return Cleared(pull, commit, warnings)
             if not pull.number and await history.has_merged(remote.git, base, commit):
                 return None
-            commit, warnings = await self._through_the_gates(agent, commit, base, anyway=anyway)
+            commit, more = await self._through_the_gates(agent, commit, base, anyway=anyway)
+        await self._check_parents_are_pushed(agent, remote, [base, pull.pushed])
         if not pull.pushed and not pull.stacked_on and not await history.descends_from(remote.git, base, tree.base):
             warnings.append(f"it also has commits of yours that {pull.base} lacks on {remote.name}; push those too")
-        await self.record(agent, pull := replace(pull, pushing=commit))
-        await remote.push(commit, pull.head, pull.pushed, has_lfs="lfs" in tree.filters)
+        return Cleared(pull, commit, [*warnings, *more])
+
+    async def push(self, agent: AgentRow, pull: Pull, remote: Remote, commit: str) -> Pull:
+        assert agent.resolved.tree
+        await self.record(agent, replace(pull, pushing=commit))
+        await remote.push(commit, pull.head, pull.pushed, has_lfs="lfs" in agent.resolved.tree.filters)
         await self.record(agent, pull := replace(pull, pushed=commit, pushing=None))
-        return Pushed(pull, True, warnings)
+        return pull
+
+    async def _against_the_base(self, agent: AgentRow, remote: Remote, commit: str, base: str) -> tuple[str, list[str]]:
+        """Return the agent's commit and its conflicts. One that is only due to a parent's squash is merged away."""
+        git, tip = remote.git, base
+        if not (conflicts := (await history.merge(git, base, commit)).conflicts):
+            return commit, []
+        for parent, _ in await self._store.read(lambda db: ancestors_of(db, agent.id)):
+            if parent.agent and (theirs := parent.agent.pull) and theirs.merged_work:
+                tip = await history.replacing(git, tip, theirs.merged_work, f"Note that #{theirs.number} is merged")
+        if tip == base or (await history.merge(git, tip, commit)).conflicts:
+            return commit, conflicts
+        await self._worktrees.take_in(agent, tip, leave_conflicts=False)
+        return await self._candidates.saved(agent), []
+
+    async def _check_parents_are_pushed(self, agent: AgentRow, remote: Remote, public: list[str | None]) -> None:
+        """A parent's work gets out only through the gates of its own pull request."""
+        for (taken, parent), _ in await self._store.read(lambda db: ancestors_of(db, agent.id)):
+            if parent and has_unmerged_work(parent):
+                tips = filter(None, (*public, parent.pull.pushed if parent.pull else None))
+                if not any([await history.descends_from(remote.git, tip, taken.commit) for tip in tips]):
+                    raise MergeStopped(parent.name, "unpushed", output=f"run `roost pr {parent.name}` first")
 
     async def _through_the_gates(
         self, agent: AgentRow, commit: str, base: str, *, anyway: bool
@@ -130,3 +169,7 @@ class RemoteBranches:
             raise MergeStopped(agent.name, "check_failed", output=output)
         moved = await merge.submodules_moved_by(step) if merge.tree.submodules else []
         return commit, [f"it moves the submodule {path}, whose commits Roost does not push" for path in moved]
+
+
+def has_unmerged_work(agent: AgentRow) -> bool:
+    return not agent.work or agent.work.state in ("unmerged", "conflicts")

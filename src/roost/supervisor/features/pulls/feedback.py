@@ -43,6 +43,8 @@ class Rounds:
         if not (failures or remarks):
             unknown = ", ".join(sorted({one.author for one in new if rights[one] is None}))
             problem = f"this token may not ask whether {unknown} has write access; use an admin's" if unknown else None
+            if hidden := " or ".join(sorted(forge.unreadable)):
+                problem = f"the token from {forge.token.source} may not read {hidden}; use one that may"
             await self._branches.record(agent, replace(pull, heard=(*pull.heard, *keys), problem=problem))
             return None
         self._check_can_start(agent, pull)

@@ -64,26 +64,31 @@ class Publisher:
         parents = await self._store.read(lambda db: open_parents(db, agent.id))
         if not pull.number:
             pull = stacked(pull, parents, tree.target)
+        if not (cleared := await self._branches.clear(agent, pull, remote, anyway=options.anyway)):
+            return Published("no_changes", [])
+        pull, commit, warnings = cleared
+        if not pull.number or options.budget_usd is not None:
+            wanted = usual.budget_usd if options.budget_usd is None else options.budget_usd
+            warnings += await self._cap_spending(agent, wanted, may_raise=options.budget_usd is not None)
         try:
-            if not (pushed := await self._branches.push(agent, pull, remote, anyway=options.anyway)):
-                return Published("no_changes", [])
+            if has_moved := commit != pull.pushed:
+                pull = await self._branches.push(agent, pull, remote, commit)
         except RoostError as error:
             if error.code == "forbidden" and not (pull.number or pull.pushed):
                 await self._branches.record(agent, None if agent.pull and agent.pull.is_live else agent.pull)
             raise
-        pull, warnings = pushed.pull, pushed.warnings
-        if not pull.number or options.budget_usd is not None:
-            wanted = usual.budget_usd if options.budget_usd is None else options.budget_usd
-            warnings += await self._cap_spending(agent, wanted, may_raise=options.budget_usd is not None)
         description = await self._store.read(lambda db: self._describe(db, agent.id, pull, parents))
         found = await forge.pull(pull.number) if pull.number else await forge.open_pull_from(pull.head)
         if not found:
             found = await forge.open_pull(description.title, description.body(), pull.head, pull.base)
+        elif found.state != "open":
+            fix = f"if `roost review` shows unmerged work, `roost pr {agent.name}` opens another"
+            raise RoostError("conflict", f"{found.html_url} was merged or closed just now; {fix}")
         elif (body := description.body(found.body or "")) != (found.body or "").replace("\r\n", "\n"):
             await forge.edit_pull(found.number, {"body": body})
         done = replace(pull, state="open", number=found.number, url=found.html_url, is_fixing=False, problem=None)
         await self._branches.record(agent, done)
-        return Published(("updated" if pushed.has_moved else "up_to_date") if pull.number else "opened", warnings)
+        return Published(("updated" if has_moved else "up_to_date") if pull.number else "opened", warnings)
 
     async def _cap_spending(self, agent: AgentRow, wanted: float | None, *, may_raise: bool) -> list[str]:
         """Give the agent a budget for its rounds of feedback. Only a person's flag raises one that it has."""
@@ -97,9 +102,7 @@ class Publisher:
             await self._agents.change(agent.name, {"budget_usd": budget}, None, "its pull request")
         except RoostError as error:
             if wanted is not None:  # money that a person has capped must not be spent uncapped
-                raise RoostError(
-                    error.code, f"its branch is pushed, but its rounds cannot be capped: {error}"
-                ) from None
+                raise RoostError(error.code, f"its rounds cannot be capped, so nothing is pushed: {error}") from None
             return [f"only the number of its rounds is capped, not their cost: {error}"]
         return []
 

@@ -22,7 +22,7 @@ from roost.store.work import WorkRows
 from roost.supervisor.features.merges import selection
 from roost.supervisor.features.merges.gates import MergeStopped
 from roost.supervisor.features.pulls.access import ForgeAccess, Link
-from roost.supervisor.features.pulls.branches import RemoteBranches
+from roost.supervisor.features.pulls.branches import RemoteBranches, has_unmerged_work
 from roost.supervisor.features.pulls.feedback import Rounds
 from roost.supervisor.features.pulls.publishing import Publisher, PullOptions, open_parents, stacked
 from roost.supervisor.log.due import DueWork
@@ -130,7 +130,7 @@ class PullRequests:
             agent = await self._current(agent_id)
             result = Push(agent=agent.name, status="up_to_date")
             try:
-                if (pull := agent.pull) and pull.state == "open":
+                if (pull := agent.pull) and pull.state in ("open", "closed") and pull.repo == link.forge.repo:
                     pull = pull if options.rounds is None else replace(pull, max_rounds=options.rounds)
                     agent = await self._follow_the_forge(agent, pull, link)
                 if not (status := _why_not(agent, named=named)):
@@ -208,6 +208,8 @@ class PullRequests:
             return None
         if not (pull.is_fixing or pull.state == "opening"):
             return await self._look_for_news(agent, link)
+        if pull.state == "opening" and agent.work and agent.work.commit not in (pull.pushed, pull.pushing):
+            raise RoostError("conflict", f"it is not open yet, and the work has changed; run `roost pr {agent.name}`")
         await self._store.read(lambda db: selection.check_ready(db, agent, named=pull.state == "opening"))
         try:
             await self._publisher.publish(agent, link, PullOptions())
@@ -222,11 +224,13 @@ class PullRequests:
 
     async def _follow_the_forge(self, agent: AgentRow, pull: Pull, link: Link) -> AgentRow:
         """Note that the pull request was merged or closed, or else keep it on the right base."""
-        found, tree = await link.forge.pull(pull.number), agent.resolved.tree
+        found, tree, was_on = await link.forge.pull(pull.number), agent.resolved.tree, pull.base
         assert tree and tree.target
         self._heads[agent.id] = found.head.sha
-        if found.merged or found.state != "open":
-            pull = replace(pull, state="merged" if found.merged else "closed", is_fixing=False, problem=None)
+        pull = replace(pull, state="merged" if found.merged else "open" if found.state == "open" else "closed")
+        if pull.state != "open":
+            merged_work = await self._branches.merged_work(agent, pull, link.remote) if found.merged else None
+            pull = replace(pull, base=found.base.ref, merged_work=merged_work, is_fixing=False, problem=None)
         elif pull.stacked_on and found.base.ref == pull.base:
             parents, below = await self._store.read(
                 lambda db: (open_parents(db, agent.id), db.agent(pull.stacked_on or ""))
@@ -236,6 +240,8 @@ class PullRequests:
                 await link.forge.edit_pull(pull.number, {"base": pull.base})
         elif found.base.ref != pull.base:  # by a person, or by the forge itself
             pull = replace(pull, base=found.base.ref, stacked_on=None)
+        if pull.state == "open" and pull.base != was_on and agent.work and agent.work.commit == pull.pushed:
+            pull = replace(pull, is_fixing=True)  # so that a conflict with its parent's squash is merged away
         await self._branches.record(agent, pull)
         if pull.state == "merged":
             await self._states.after_save(agent.id)
@@ -252,6 +258,7 @@ class PullRequests:
         if self._heads.get(agent.id) != pull.pushed:
             try:
                 pull = await self._branches.take_in_theirs(agent, pull, link.remote)
+                await self._branches.record(agent, pull)
             except MergeStopped as stop:
                 if message := await self._rounds.hand_back(agent, pull, link, stop):
                     return message
@@ -272,14 +279,10 @@ def _with_parents(db: Queries, chosen: list[selection.Chosen]) -> list[selection
     for one in chosen:
         for parent, _ in ancestors_of(db, one.agent.id):
             agent = parent.agent
-            if agent and not agent.removed_at and _has_unmerged_work(agent) and not (agent.pull and agent.pull.is_live):
+            if agent and not agent.removed_at and has_unmerged_work(agent) and not (agent.pull and agent.pull.is_live):
                 found[agent.id] = by_id.get(agent.id) or selection.Chosen(agent, False)
         found[one.agent.id] = one
     return list(found.values())
-
-
-def _has_unmerged_work(agent: AgentRow) -> bool:
-    return not agent.work or agent.work.state in ("unmerged", "conflicts")
 
 
 def _why_not(agent: AgentRow, *, named: bool) -> str | None:
@@ -289,7 +292,9 @@ def _why_not(agent: AgentRow, *, named: bool) -> str | None:
         return None
     if pull and pull.state == "closed" and not named:
         return "closed"
-    if _has_unmerged_work(agent) or agent.outcome != "ok":
+    if pull and agent.work and pull.merged_work == agent.work.commit and not named:  # perhaps into its parent's branch
+        return "merged"
+    if has_unmerged_work(agent) or agent.outcome != "ok":
         return None
     return "merged" if agent.work and agent.work.state == "merged" else "no_changes"
 
@@ -298,7 +303,7 @@ def _check_ready(db: Queries, agent: AgentRow, named: bool, earlier: dict[str, P
     selection.check_ready(db, agent, named=named)
     for parent, _ in ancestors_of(db, agent.id):
         theirs = parent.agent
-        if not theirs or not _has_unmerged_work(theirs) or (theirs.pull and theirs.pull.state == "open"):
+        if not theirs or not has_unmerged_work(theirs) or (theirs.pull and theirs.pull.state == "open"):
             continue
         if theirs.removed_at:
             raise MergeStopped(theirs.name, "removed", output=f"`roost trash restore {theirs.name}` brings it back")

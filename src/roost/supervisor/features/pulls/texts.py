@@ -11,7 +11,7 @@ from roost.forges.forge import FailedStatus, IssueText, Remark, login_of
 
 _BEGIN, _END = "<!-- roost -->", "<!-- /roost -->"
 _OURS = re.compile(f"{_BEGIN}.*{_END}", re.DOTALL)
-_FROM_AN_ISSUE = re.compile(r"Issue #(\d+): (.*)")
+_FROM_AN_ISSUE = re.compile(r"Issue #(\d+): (.*)\n\n\S+/issues/\1\b")
 _TASK_CHARS = 8000
 _ESCAPES = re.compile(r"\x1b\[[\d;]*[A-Za-z]|\r|\0|^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ", re.MULTILINE)  # and timestamps
 
@@ -29,8 +29,8 @@ class Description(NamedTuple):
 
     @property
     def title(self) -> str:
-        first_line = self.task.strip().partition("\n")[0]
-        return one_line(found[2] if (found := _FROM_AN_ISSUE.match(first_line)) else first_line, 100)
+        found = _FROM_AN_ISSUE.match(self.task)
+        return one_line(found[2] if found else self.task.strip().partition("\n")[0], 100)
 
     def body(self, existing: str | None = None) -> str:
         """Return the whole body. What people have written around Roost's part stays, and so does its removal."""
