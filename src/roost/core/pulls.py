@@ -35,6 +35,7 @@ class Pull(msgspec.Struct, frozen=True, kw_only=True):
     rounds: int = 0
     max_rounds: int = 0
     is_fixing: bool = False  # the agent has feedback, and what it makes of that is yet to be pushed
+    has_new_base: bool = False  # with which it may conflict
     problem: str | None = None
 
     @property

@@ -126,6 +126,7 @@ def test_a_task_that_was_cancelled_for_its_parent_can_be_changed(roost, repo):
     apply(roost, first + task("b", "touch old", 'after = "a"\ncheck = "true"'))
     assert roost.wait("b").status == "cancelled" and "never began" in roost.cli("check", "b", code=2).stderr
     assert actions(roost, first + task("b", "touch old", 'after = "a"\ncheck = "true"'))["b"] == "kept"
+    assert "b is cancelled" in apply(roost, first + task("b", "touch newer", 'after = "a"\ncheck = "true"')).stderr
     assert actions(roost, first + task("b", "touch new", 'check = "true"'))["b"] == "updated"
     assert roost.wait("b").status == "ok" and [file.path for file in roost.fleet.diff("b").files] == ["new"]
 

@@ -63,7 +63,7 @@ def test_a_push_refuses_what_a_merge_refuses(roost, repo, forge):
 
 
 def test_a_persons_edit_is_checked_before_it_is_pushed(roost, repo, forge):
-    directory = work(roost, "echo one > made", check=CHECK)
+    directory = work(roost, "echo one > made", check=f"echo ran >> report; {CHECK}")
     (directory / "broken").touch()
     assert roost.json("pr", "a", code=1)["status"] == "check_failed" and not forge.pulls()
     (directory / "broken").unlink()
@@ -179,6 +179,30 @@ def test_a_parents_refused_work_does_not_get_out_with_a_dependant(roost, repo, f
     work(roost, "touch above", name="b", after=["a"], check="sh test_all.sh")
     row = roost.json("pr", "b", code=1)
     assert (row["status"], row["stopped_by"]) == ("unpushed", "a") and not on_the_forge(roost, forge, "roost/b")
+
+
+def test_a_round_that_waits_for_its_parent_is_pushed_after_that(roost, repo, forge):
+    work(roost, "touch made")
+    work(roost, "touch above", name="b", after=["a"])
+    roost.cli("pr", "b")
+    say(roost, "a", "touch newer")
+    forge.review(2, "reviewer", "changes", "$ touch asked")
+    until(lambda: "unpushed" in (roost.fleet.agent("b").pull.problem or ""), "the push to be stopped")
+    roost.cli("pr", "a")
+    settled(roost, forge, "b", "asked")
+
+
+def test_a_new_base_pushes_no_edit_of_a_persons(roost, repo, forge):
+    git(repo, "branch", "release")
+    work(roost, "echo 1 > made")
+    folder = work(roost, "echo 2 > made", name="b", after=["a"])
+    roost.cli("pr", "b")
+    (folder / "private").touch()
+    forge.merge(1)
+    until(lambda: roost.fleet.agent("b").pull.base == "main", "it to be moved")
+    until(lambda: not roost.events("pull.changed", "b")[-1].data["pull"]["has_new_base"], "that to be dealt with")
+    assert "private" not in files_on(roost, forge, "roost/b")
+    assert roost.json("merge", "a", "--into", "release")["status"] == "merged"
 
 
 def test_a_cap_that_cannot_hold_stops_the_push(roost, repo, forge):

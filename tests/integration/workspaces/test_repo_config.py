@@ -148,3 +148,10 @@ def test_a_pass_does_not_hide_another_kind_of_failure(roost, repo):
     receipt = roost.run(call("give_up", reason="Too hard."), worktree=True, check="true")
     assert receipt.status == "failed" and roost.fleet.check("a").check == "passed"
     assert roost.fleet.agent("a").outcome == "failed" and roost.fleet.merge("a").status == "failed"
+
+
+def test_an_edit_during_a_check_is_checked_too(roost, repo):
+    edits = roost.outside / "edits"
+    folder = work(roost, "touch made", check=f"test ! -e broken && if test -e {edits}; then touch broken; fi")
+    edits.touch()
+    assert roost.fleet.check("a").check == "failed" and (folder / "broken").exists()

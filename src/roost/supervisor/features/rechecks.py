@@ -51,9 +51,11 @@ class Rechecks:
         agent, began = await self._store.read(begin)
         await self._due.finished([agent.id])
         resolved, weakened, warnings = agent.resolved, [], []
-        # Saved first, so that the result is never said of an edit that was made after the check had begun.
         commit = await self._saves.save(agent) if resolved.tree else None
-        ran = await self._checks.in_workspace(agent.id, resolved)
+        for _ in range(2):  # again if the files have changed meanwhile; a check may well write some each time
+            ran, before = await self._checks.in_workspace(agent.id, resolved), commit
+            if not commit or (commit := await self._saves.save(agent)) == before:
+                break
         if ran.ok and commit:
             try:
                 weakened = await self._verdicts.weakened(agent.id, resolved, None)

@@ -128,6 +128,9 @@ def _commit(db: Transaction, plan: Plan, drafts: dict[str, PendingWorktree]) -> 
         endings.cancel(db, message.id, f"{plan.origin.name} has replaced it")
     if outsiders:
         retries.retry(db, outsiders, None, dependants=True)
+    for name in (step.task.name for step in steps if step.action != "kept"):
+        if (task := db.task_of(lookup.agent(db, name).id)) and task.ended_seq:
+            warnings.append(f"{name} is cancelled: {db.data_at(task.ended_seq, e.MessageEnded).error}")
     return steps, warnings
 
 
@@ -137,8 +140,7 @@ def _add(db: Transaction, step: Step, pending: PendingWorktree) -> list[str]:
     db.emit(Subject(pending.id, name), e.AgentCreated(resolved))
     queued = e.MessageQueued(step.task.text, spawned=True, after=plans.parents_now(db, step.task))
     message = lookup.message(db, inbox.queue(db, lookup.agent(db, name), MAIN_CHAT, queued, first_use(db, resolved)))
-    error = db.data_at(message.ended_seq, e.MessageEnded).error if message.ended_seq else None
-    return [*message.warnings, *([f"{name} is cancelled: {error}"] if error else ())]
+    return message.warnings
 
 
 def _update(db: Transaction, step: Step, waiting: MessageRow, replaced: set[str]) -> list[MessageRow]:

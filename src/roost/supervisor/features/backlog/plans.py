@@ -106,11 +106,11 @@ class Planner:
 
 
 def waiting_message(db: Queries, agent: AgentRow) -> MessageRow | None:
-    """Return the agent's task, if it is all that the agent has and has never started. It may have been cancelled."""
+    """Return the agent's task, if it is all that the agent has and has never started. Its parent may have failed."""
     task = db.task_of(agent.id)
-    if not task or task.status not in ("queued", "cancelled") or agent.work or agent.removed_at:
+    if not task or agent.work or agent.removed_at or db.count_open(agent.id) > (task.status == "queued"):
         return None
-    if db.count_open(agent.id) > (task.status == "queued"):
+    if task.ended_seq and db.data_at(task.ended_seq, e.MessageEnded).cause != "dependency":
         return None
     return None if any(db.events_backwards(agent.id, None, [e.MessageStarted])) else task
 

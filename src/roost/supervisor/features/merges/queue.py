@@ -258,7 +258,8 @@ class MergeQueue:
             try:
                 if not progress.is_merging:
                     await self._store.read(partial(_check_ready, agent_id=agent.id, named=request.named))
-                    if (pull := agent.pull) and pull.state == "merged" and agent.work and agent.work.state == "merged":
+                    landed = agent.work and (agent.work.commit, target_name(agent, request.options))
+                    if (pull := agent.pull) and (pull.merged_work, pull.base) == landed:
                         warning = f"{agent.name} was merged as {pull.url}; `git pull` brings that here"
                         return _as_result(progress.row("up_to_date", warnings=[warning]))
                 options = replace(request.options, fix=may_hand_back)

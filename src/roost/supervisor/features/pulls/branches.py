@@ -79,6 +79,9 @@ class RemoteBranches:
             await self._candidates.saved(agent)
         return replace(pull, pushed=theirs, pushing=None)
 
+    async def has_newer_work(self, agent: AgentRow, pull: Pull) -> bool:
+        return await self._candidates.saved(agent) not in (pull.pushed, pull.pushing)
+
     async def merged_work(self, agent: AgentRow, pull: Pull, remote: Remote) -> str | None:
         """Return the agent's latest commit that its pull request had when it was merged."""
         git, head = remote.git, await remote.fetch_pull(pull.number)
@@ -100,7 +103,7 @@ class RemoteBranches:
             if pull.pushed or pull.pushing:
                 await self.record(agent, pull := await self.take_in_theirs(agent, pull, remote))
                 commit = await self._candidates.saved(agent)
-            commit, conflicts = await self._against_the_base(agent, remote, commit, base)
+            commit, conflicts = await self._against_the_base(agent, pull, remote, commit, base)
             warnings = [f"it conflicts with {pull.base} on {remote.name} in {summarize_paths(conflicts)}"] * bool(
                 conflicts
             )
@@ -121,13 +124,15 @@ class RemoteBranches:
         await self.record(agent, pull := replace(pull, pushed=commit, pushing=None))
         return pull
 
-    async def _against_the_base(self, agent: AgentRow, remote: Remote, commit: str, base: str) -> tuple[str, list[str]]:
+    async def _against_the_base(
+        self, agent: AgentRow, pull: Pull, remote: Remote, commit: str, base: str
+    ) -> tuple[str, list[str]]:
         """Return the agent's commit and its conflicts. One that is only due to a parent's squash is merged away."""
         git, tip = remote.git, base
         if not (conflicts := (await history.merge(git, base, commit)).conflicts):
             return commit, []
         for parent, _ in await self._store.read(lambda db: ancestors_of(db, agent.id)):
-            if parent.agent and (theirs := parent.agent.pull) and theirs.merged_work:
+            if parent.agent and (theirs := parent.agent.pull) and theirs.merged_work and theirs.base == pull.base:
                 tip = await history.replacing(git, tip, theirs.merged_work, f"Note that #{theirs.number} is merged")
         if tip == base or (await history.merge(git, tip, commit)).conflicts:
             return commit, conflicts

@@ -86,8 +86,8 @@ class Publisher:
             raise RoostError("conflict", f"{found.html_url} was merged or closed just now; {fix}")
         elif (body := description.body(found.body or "")) != (found.body or "").replace("\r\n", "\n"):
             await forge.edit_pull(found.number, {"body": body})
-        done = replace(pull, state="open", number=found.number, url=found.html_url, is_fixing=False, problem=None)
-        await self._branches.record(agent, done)
+        done = replace(pull, state="open", number=found.number, url=found.html_url)
+        await self._branches.record(agent, replace(done, is_fixing=False, has_new_base=False, problem=None))
         return Published(("updated" if has_moved else "up_to_date") if pull.number else "opened", warnings)
 
     async def _cap_spending(self, agent: AgentRow, wanted: float | None, *, may_raise: bool) -> list[str]:

@@ -206,19 +206,20 @@ class PullRequests:
         pull = agent.pull
         if not (pull and pull.is_live) or await self._store.read(lambda db: bool(db.heads(agent.id))):
             return None
-        if not (pull.is_fixing or pull.state == "opening"):
+        if not (pull.is_fixing or pull.has_new_base or pull.state == "opening"):
             return await self._look_for_news(agent, link)
-        if pull.state == "opening" and agent.work and agent.work.commit not in (pull.pushed, pull.pushing):
-            raise RoostError("conflict", f"it is not open yet, and the work has changed; run `roost pr {agent.name}`")
+        if not pull.is_fixing and await self._branches.has_newer_work(agent, pull):  # which nobody has asked to push
+            if pull.state == "opening":
+                raise RoostError("conflict", f"it is not open, and the work has changed; run `roost pr {agent.name}`")
+            await self._branches.record(agent, replace(pull, has_new_base=False))
+            return None
         await self._store.read(lambda db: selection.check_ready(db, agent, named=pull.state == "opening"))
         try:
             await self._publisher.publish(agent, link, PullOptions())
         except MergeStopped as stop:
             agent = await self._current(agent.id)
-            if pull.state == "open" and agent.pull:
-                await self._branches.record(agent, settled := replace(agent.pull, is_fixing=False))
-                if message := await self._rounds.hand_back(agent, settled, link, stop):
-                    return message
+            if pull.state == "open" and (message := await self._rounds.hand_back(agent, agent.pull, link, stop)):
+                return message
             raise
         return None
 
@@ -240,8 +241,8 @@ class PullRequests:
                 await link.forge.edit_pull(pull.number, {"base": pull.base})
         elif found.base.ref != pull.base:  # by a person, or by the forge itself
             pull = replace(pull, base=found.base.ref, stacked_on=None)
-        if pull.state == "open" and pull.base != was_on and agent.work and agent.work.commit == pull.pushed:
-            pull = replace(pull, is_fixing=True)  # so that a conflict with its parent's squash is merged away
+        if pull.state == "open" and pull.base != was_on:
+            pull = replace(pull, has_new_base=True)
         await self._branches.record(agent, pull)
         if pull.state == "merged":
             await self._states.after_save(agent.id)
@@ -292,8 +293,8 @@ def _why_not(agent: AgentRow, *, named: bool) -> str | None:
         return None
     if pull and pull.state == "closed" and not named:
         return "closed"
-    if pull and agent.work and pull.merged_work == agent.work.commit and not named:  # perhaps into its parent's branch
-        return "merged"
+    if pull and agent.work and pull.merged_work == agent.work.commit and has_unmerged_work(agent) and not named:
+        return "closed"  # by a merge into some other branch, such as its parent's
     if has_unmerged_work(agent) or agent.outcome != "ok":
         return None
     return "merged" if agent.work and agent.work.state == "merged" else "no_changes"
