@@ -83,6 +83,10 @@ class Gitea:
         self.remote_for_people = self.remote.replace("//", f"//reviewer:{tokens['reviewer']}@")
         self.environ = {"GITEA_URL": url, "GITEA_TOKEN": self.token}
 
+    def await_first_push(self):
+        """Gitea notices it a moment later, and until then has no routes for pull requests."""
+        until(lambda: not self._call("GET", self._repo)["empty"], "Gitea to notice the first push")
+
     def pulls(self):
         return self._call("GET", f"{self._repo}/pulls?state=all&sort=oldest")
 
@@ -129,7 +133,6 @@ class Gitea:
         return number
 
     def open_from_a_fork(self, branch):
-        until(lambda: not self._call("GET", self._repo)["empty"], "Gitea to notice the first push")
         fork = self._call("POST", f"{self._repo}/forks", {}, "stranger")["full_name"]
         self._call("POST", f"/repos/{fork}/contents/theirs", {"content": "eA==", "new_branch": branch}, "stranger")
         pull = {"title": "A stranger's", "head": f"stranger:{branch}", "base": "main"}

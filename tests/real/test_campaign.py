@@ -49,7 +49,7 @@ BREAKS = {
     ),
     "totals differ": (
         "store/ledger.py",
-        "if spent.cost_usd != 0:",
+        "if spent.cost_usd != 0 or spent.input_tokens or spent.output_tokens:",
         "if False:",
     ),
     "unexplained: .*HTTP 500": (

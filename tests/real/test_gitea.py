@@ -15,7 +15,8 @@ def server():
 
 @pytest.fixture
 def forge(roost, repo, server):
-    return connect(roost, Gitea(*server))
+    connect(roost, forge := Gitea(*server)).await_first_push()
+    return forge
 
 
 class TestGitea(OnEveryForge):
