@@ -88,6 +88,9 @@ class Merges:
             raise RoostError(**result["error"])
         return msgspec.convert(result, Merge)
 
+    async def finished(self, agent_id: str) -> None:
+        await self._due.finished([agent_id])
+
     async def carry_out(self, due: Due) -> Callable[[Transaction], object]:
         """Run a merge that is due. Returns the change that records its result."""
 

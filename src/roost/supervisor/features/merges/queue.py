@@ -244,11 +244,14 @@ class MergeQueue:
     async def _attempt_until_settled(self, entry: QueueEntry) -> _Result:
         while progress := await self._store.read(lambda db: _Progress.read(db, entry)):
             agent, request = progress.agent, progress.request
-            if progress.attempts and not (progress.fix or progress.is_merging):
+            if progress.is_merging:  # from before a restart, or for someone else
+                await self._merges.finished(agent.id)
+                continue
+            if progress.attempts and not progress.fix:
                 return {**progress.attempts[-1], "fixes": len(progress.attempts) - 1}
-            if progress.was_stopped and not progress.is_merging:
+            if progress.was_stopped:
                 return _as_result(progress.row("stopped"))
-            if progress.fix and not progress.is_merging:
+            if progress.fix:
                 (fix,) = await self._waiter.wait([progress.fix], first=False, finished=True, timeout=None)
                 if fix.status != "ok":
                     return _as_result(
@@ -256,12 +259,11 @@ class MergeQueue:
                     )
             may_hand_back = request.options.fix and len(progress.attempts) < limits.MERGE_FIXES
             try:
-                if not progress.is_merging:
-                    await self._store.read(partial(_check_ready, agent_id=agent.id, named=request.named))
-                    landed = agent.work and (agent.work.commit, target_name(agent, request.options))
-                    if (pull := agent.pull) and (pull.merged_work, pull.base) == landed:
-                        warning = f"{agent.name} was merged as {pull.url}; `git pull` brings that here"
-                        return _as_result(progress.row("up_to_date", warnings=[warning]))
+                await self._store.read(partial(_check_ready, agent_id=agent.id, named=request.named))
+                landed = agent.work and (agent.work.commit, target_name(agent, request.options))
+                if (pull := agent.pull) and (pull.merged_work, pull.base) == landed:
+                    warning = f"{agent.name} was merged as {pull.url}; `git pull` brings that here"
+                    return _as_result(progress.row("up_to_date", warnings=[warning]))
                 options = replace(request.options, fix=may_hand_back)
                 await self._merges.merge(agent.name, options, request.signing, entry.seq)
             except gates.MergeStopped as stop:
