@@ -42,6 +42,9 @@ class Pull(msgspec.Struct, frozen=True, kw_only=True):
     def is_live(self) -> bool:
         return self.state in ("opening", "open")
 
+    def has_landed(self, commit: str, branch: str | None) -> bool:
+        return (self.merged_work, self.base) == (commit, branch)
+
     @property
     def shown(self) -> PullRequest | None:
         return msgspec.convert(self, PullRequest, from_attributes=True) if self.number else None

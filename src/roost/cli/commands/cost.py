@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from roost.cli.commands import completion
+from roost.cli.commands.options import group_filter
 from roost.cli.render import output
 from roost.cli.render.output import dollars, json_flag, remark, report, table
 from roost.client.blocking import Fleet
@@ -16,10 +17,7 @@ from roost.core.views import Cost
 @click.option(
     "--by", type=click.Choice(["agent", "group", "day", "message"]), help="Default: agent; with NAME, message."
 )
-@click.option(
-    "--group", help="Only this group. Default: $ROOST_GROUP.", envvar="ROOST_GROUP", shell_complete=completion.groups
-)
-@click.option("--all", "everyone", is_flag=True, help="Every group.")
+@group_filter
 @click.option("--since", metavar="AGE|DATE", help="Only what was spent since then, such as 12h or 2027-01-31.")
 @json_flag
 def cost(name: str | None, by: str | None, group: str | None, everyone: bool, since: str | None, as_json: bool) -> None:

@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from roost.cli.commands import completion
+from roost.cli.commands.options import group_filter
 from roost.cli.render import output
 from roost.cli.render.output import age, dollars, estimated_part, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
@@ -19,10 +20,7 @@ from roost.core.views import AgentInfo, Entry, PullRequest, Why
 
 
 @click.command()
-@click.option(
-    "--group", envvar="ROOST_GROUP", help="Only this group. Default: $ROOST_GROUP.", shell_complete=completion.groups
-)
-@click.option("--all", "everyone", is_flag=True, help="Every group.")
+@group_filter
 @click.option("-n", "--limit", type=click.IntRange(1, 10**9), metavar="N", help="At most N agents. Default: all.")
 @click.option("--offset", type=click.IntRange(0, 10**9), default=0, metavar="N", help="Skip the N oldest.")
 @json_flag

@@ -143,6 +143,17 @@ def group_flag(action: str) -> Callable[[F], F]:
     return click.option("--group", help=f"{action} every agent of this group.", shell_complete=completion.groups)
 
 
+def group_filter(command: F) -> F:
+    """Add --group and --all to a command that lists something."""
+    only = click.option(
+        "--group",
+        envvar="ROOST_GROUP",
+        help="Only this group. Default: $ROOST_GROUP.",
+        shell_complete=completion.groups,
+    )
+    return only(click.option("--all", "everyone", is_flag=True, help="Every group.")(command))
+
+
 def names_with_group(fleet: Fleet, group: str | None, names: Sequence[str]) -> list[str]:
     """Return the given names, followed by those of the group's agents."""
     if not (names or group):

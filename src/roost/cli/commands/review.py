@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import click
 
 from roost.cli.commands import completion
+from roost.cli.commands.options import group_filter
 from roost.cli.render import output
 from roost.cli.render.output import counted, json_flag, remark, report, say, short_dollars
 from roost.cli.render.receipts import print_outcome
@@ -20,10 +21,7 @@ _MAX_NAMED = 5
 
 
 @click.command()
-@click.option(
-    "--group", envvar="ROOST_GROUP", help="Only this group. Default: $ROOST_GROUP.", shell_complete=completion.groups
-)
-@click.option("--all", "everyone", is_flag=True, help="Every group.")
+@group_filter
 @json_flag
 def review(group: str | None, everyone: bool, as_json: bool) -> None:
     """Show what has become of each task, and what to run next.

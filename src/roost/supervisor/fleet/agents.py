@@ -155,9 +155,8 @@ class Agents:
         def stop(db: Transaction, agent: AgentRow) -> None:
             for message in db.running(agent.id):
                 endings.cancel(db, message.id, "the agent was stopped")
-            if (
-                not agent.stopped or WorkRows(db).due(agent.id) or WorkRows(db).open_entries(agent.id)
-            ):  # which ends a merge
+            has_work_to_end = WorkRows(db).due(agent.id) or WorkRows(db).open_entries(agent.id)  # such as a merge
+            if not agent.stopped or has_work_to_end:
                 db.emit(agent, e.AgentStopped())
 
         return self._infos_or_raise(*await self._halt(select, stop))

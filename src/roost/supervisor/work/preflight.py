@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import json
 import os
 import re
 import shlex
@@ -13,6 +12,7 @@ from functools import partial
 
 import msgspec
 
+from roost.config.toml_file import as_toml
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.resolved_spec import ResolvedSpec
@@ -139,7 +139,7 @@ def _refusal(resolved: ResolvedSpec, purpose: str, command: str, output: str) ->
     elif here and os.path.isabs(here) and spec.isolated:
         folders = folders_to_mount(here, resolved.environ.get("HOME", "/"))
         flags = " ".join(f"--mounts {shlex.quote(folder)}" for folder in folders)
-        fix = f"isolation hides {here}; add {flags}, or mounts = {json.dumps(folders)} in roost.toml"
+        fix = f"isolation hides {here}; add {flags}, or mounts = {as_toml(folders)} in roost.toml"
     elif is_missing:
         fix = "install it, or have `setup` do so, since a new worktree has no ignored files"
     elif spec.isolated and not spec.has_network:

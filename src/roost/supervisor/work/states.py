@@ -117,7 +117,7 @@ class WorkStates:
             raise RoostError("not_found", f"its branch {tree.branch} is gone")
         if commit == tree.base and not parents:
             return e.WorkJudged("none", commit, in_history=True), Footprint()
-        if (pull := agent.pull) and (pull.merged_work, pull.base) == (commit, tree.target):
+        if (pull := agent.pull) and pull.has_landed(commit, tree.target):
             return e.WorkJudged("merged", commit, in_history=True), Footprint()
         merge = await self._worktrees.preview(agent)
         stale = bool(await changed_since(parents, commit, merge))

@@ -80,7 +80,7 @@ class Planner:
         if agent and not waiting:
             if text != task.text:
                 plan.warnings.append(f"{task.name} has begun with another task, and keeps it; rename the new one")
-            return Step(task, "kept", fields, replace(agent.resolved, run=plan.run.id), agent, is_open)
+            return Step(task, "kept", fields, agent.resolved, agent, is_open)
         wanted = await self._resolver.new(agent.id if agent else new_id("a"), fields, environ, plan.origin)
         applied = {**await self._resolver.of_the_repo(fields), **plan.origin.defaults, **fields}
         if not (agent and waiting):
@@ -91,7 +91,7 @@ class Planner:
         changes = {name: value for name, value in changes.items() if value != getattr(old.spec, name)}
         resolved = await self._updated(agent, changes, environ, plan.origin) if changes else old
         is_same = not changes and text == task.text and await self._store.read(partial(has_parents, waiting, task))
-        resolved = replace(resolved, applied=applied, run=plan.run.id)
+        resolved = replace(resolved, applied=applied)
         return Step(task, "kept" if is_same else "updated", fields, resolved, agent, is_open or not is_same)
 
     async def _updated(self, agent: AgentRow, changes: Fields, environ: Environ | None, origin: Origin) -> ResolvedSpec:

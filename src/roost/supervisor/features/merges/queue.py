@@ -257,17 +257,17 @@ class MergeQueue:
                     return _as_result(
                         progress.row("failed", output=f"its fix {fix.id} ended {fix.status}: {fix.error}")
                     )
+            target = target_name(agent, request.options)
             may_hand_back = request.options.fix and len(progress.attempts) < limits.MERGE_FIXES
             try:
                 await self._store.read(partial(_check_ready, agent_id=agent.id, named=request.named))
-                landed = agent.work and (agent.work.commit, target_name(agent, request.options))
-                if (pull := agent.pull) and (pull.merged_work, pull.base) == landed:
+                if agent.work and (pull := agent.pull) and pull.has_landed(agent.work.commit, target):
                     warning = f"{agent.name} was merged as {pull.url}; `git pull` brings that here"
                     return _as_result(progress.row("up_to_date", warnings=[warning]))
                 options = replace(request.options, fix=may_hand_back)
                 await self._merges.merge(agent.name, options, request.signing, entry.seq)
             except gates.MergeStopped as stop:
-                return _as_result(stop.outcome(agent.name, target_name(agent, request.options)))
+                return _as_result(stop.outcome(agent.name, target))
             except RoostError as error:
                 return error.to_json()
         return {}

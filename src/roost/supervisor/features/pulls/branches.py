@@ -104,9 +104,9 @@ class RemoteBranches:
                 await self.record(agent, pull := await self.take_in_theirs(agent, pull, remote))
                 commit = await self._candidates.saved(agent)
             commit, conflicts = await self._against_the_base(agent, pull, remote, commit, base)
-            warnings = [f"it conflicts with {pull.base} on {remote.name} in {summarize_paths(conflicts)}"] * bool(
-                conflicts
-            )
+            warnings = []
+            if conflicts:
+                warnings.append(f"it conflicts with {pull.base} on {remote.name} in {summarize_paths(conflicts)}")
             if commit == pull.pushed:
                 return Cleared(pull, commit, warnings)
             if not pull.number and await history.has_merged(remote.git, base, commit):
