@@ -157,8 +157,10 @@ def test_those_that_fail_again_after_a_lull_still_share_a_probe(roost):
     for message in messages:
         waiting(roost, message, "overload")
     assert roost.run(name="lucky", text="lucky").status == "ok"
-    until(lambda: len(roost.events("message.blocked")) >= 8)
-    assert len({waiting(roost, message, "overload").next_try for message in messages}) == 1
+    lull = roost.events("message.ended", "lucky")[0].seq
+    until(lambda: len({event.agent for event in roost.events("message.blocked") if event.seq > lull}) == 4)
+    # Each failure moves the time, and the receipts are read one after another.
+    until(lambda: len({waiting(roost, message, "overload").next_try for message in messages}) == 1, "one probe")
 
 
 def test_a_probe_that_finds_no_slot_holds_up_nobody(roost):
