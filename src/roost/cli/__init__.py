@@ -15,11 +15,13 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Hand over work": {
         "commands.work": ("run", "spawn", "send", "wait", "result", "cancel", "retry"),
         "commands.backlog": ("init", "trust", "apply"),
+        "commands.race": ("race",),
         "chat": ("chat",),
         "commands.cron": ("cron",),
     },
     "See what is going on": {
         "commands.inspect": ("ls", "show", "why", "messages", "events"),
+        "commands.search": ("search",),
         "commands.web": ("web",),
         "top": ("top",),
     },

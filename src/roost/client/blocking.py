@@ -101,6 +101,8 @@ class Fleet:
     init = _blocking(AsyncFleet.init)
     trust = _blocking(AsyncFleet.trust)
     apply = _blocking(AsyncFleet.apply)
+    race = _blocking(AsyncFleet.race)
+    search = _blocking(AsyncFleet.search)
     review = _blocking(AsyncFleet.review)
     check = _blocking(AsyncFleet.check)
     diff = _blocking(AsyncFleet.diff)

@@ -25,6 +25,7 @@ from roost.core.views import (
     Entry,
     Event,
     Finding,
+    Found,
     Merge,
     NewToken,
     Outgoing,
@@ -270,6 +271,25 @@ class AsyncFleet:
         body: dict[str, Any] = {"file": path, "text": text, "dir": dir and self._api.path(dir), "dry_run": dry_run}
         body["environ"] = self._environ
         return await self._call("POST", "/api/backlogs", BacklogPlan, body, repeatable=True, long_running=True)
+
+    async def race(
+        self, /, task: str, *, name: str, attempts: int | Sequence[Mapping[str, Any]], **spec: Any
+    ) -> list[Receipt]:
+        """Give one task to several agents, NAME-1, NAME-2 and so on, from one base. Returns their receipts.
+
+        `attempts` is a number, or for each attempt the spec fields that win over `**spec`. The `budget_usd` in
+        `**spec` is for all of them together. `review(name)` ranks them, and merging one removes the others.
+        """
+        each = attempts if isinstance(attempts, int) else [self._located(fields) for fields in attempts]
+        body = {**self._with_caller(spec), "text": task, "name": name, "attempts": each}
+        return await self._call("POST", "/api/races", list[Receipt], body, repeatable=True, long_running=True)
+
+    async def search(
+        self, text: str = "", *, file: str | None = None, agent: str | None = None, limit: int = 50
+    ) -> Found:
+        """Find messages, replies and commands that have `text`, or the turns that changed `file`, newest first."""
+        query = {"text": text, "file": file, "agent": agent, "limit": limit}
+        return await self._call("GET", "/api/search", Found, query)
 
     async def review(self, group: str | None = None) -> list[TaskReview]:
         """Return a row for each task, or for each of a group, with the next command to run."""

@@ -165,6 +165,9 @@ class Turn(Protocol):
     def stream(self, offset: int, text: str) -> None:
         """Show whoever is watching a piece of the reply being written. It is not stored."""
 
+    async def before_writing(self) -> None:
+        """Call it before anything that can change the workspace. The first call of a turn saves a checkpoint."""
+
     def seconds_left(self) -> float: ...
 
     def waiting(self, what: str) -> AbstractContextManager[None]:

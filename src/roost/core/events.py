@@ -196,6 +196,13 @@ class MessageReleased(EventData, frozen=True):
     type = "message.released"
 
 
+class DependenciesChanged(EventData, frozen=True):
+    """From now on the message comes after these messages, and no others."""
+
+    type = "message.repointed"
+    after: tuple[str, ...]
+
+
 class MessageStarted(EventData, frozen=True):
     """A message's first turn began, with the text that its agent gets."""
 
@@ -418,6 +425,29 @@ class WorkTakenIn(EventData, frozen=True):
     note: str = ""  # follows the message's text
 
 
+class EarlierWorkSet(EventData, frozen=True):
+    """From now on the agent's worktree counts as having this work of others, and no more."""
+
+    type = "work.earlier_set"
+    earlier: tuple[EarlierWork, ...]
+
+
+class CheckpointSaved(EventData, frozen=True):
+    """The workspace was saved, before a turn could first write to it or after the turn had ended."""
+
+    type = "checkpoint.saved"
+    when: Literal["before", "after"]
+    commit: str
+    root: str  # the directory that it holds, and that `paths` start from
+    head: str | None = None  # the commit that was checked out there
+    earlier: tuple[EarlierWork, ...] = ()  # whose work it had
+    # After a turn: what the turn changed.
+    files: int = 0
+    added: int = 0
+    removed: int = 0
+    paths: tuple[str, ...] = ()  # the first of them; a renamed file is there under both names
+
+
 class ConflictsLeft(EventData, frozen=True):
     """The agent has replied, but has yet to resolve a conflict with the work of a dependency."""
 
@@ -575,6 +605,7 @@ class ModelReplied(EventData, frozen=True):
     call_id: str | None = None  # of a call that the supervisor made
     cut_reason: str | None = None  # the server's, if `stop` is `length` and no limit on tokens was reached
     notional: bool = False  # a subscription paid for it, so its cost is a list price and not a bill
+    model: str | None = None  # that wrote it, as provider:model, if the built-in agent made the call
 
 
 class UsageReported(EventData, frozen=True):

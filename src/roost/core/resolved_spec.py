@@ -35,6 +35,8 @@ class ResolvedSpec(msgspec.Struct, frozen=True):
     sources: dict[str, str] = {}  # where each spec field that is not at its default came from
     run: str | None = None  # the run of a backlog whose budget it shares
     applied: dict[str, Any] | None = None  # the fields that its backlog file had for it
+    race: str | None = None  # the name of the race that it is an attempt in
+    fallbacks: tuple[Endpoint, ...] = ()  # those of the models in its spec's `fallback`
 
     @property
     def host_environ(self) -> dict[str, str]:

@@ -50,6 +50,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     retry: str | None = None  # the message that runs it again
     weakened: list[str] = []  # the files without whose changes the check fails
     work: str | None = None  # its agent's
+    turn: int | None = None  # its number among its agent's messages, once it has started
+    models: list[str] = []  # of a built-in agent: those that have replied to it
 
     @property
     def ended(self) -> bool:
@@ -319,6 +321,8 @@ class TaskReview(msgspec.Struct, frozen=True, kw_only=True):
     pull: PullRequest | None
     ready: bool  # nothing is known to stand in the way of merging it
     next: str  # the command to run
+    race: str | None = None  # the race that it is an attempt in
+    rank: int | None = None  # its place in that race, from 1
 
 
 class PlannedTask(msgspec.Struct, frozen=True):
@@ -338,6 +342,27 @@ class BacklogPlan(msgspec.Struct, frozen=True, kw_only=True):
     most_usd: float | None  # that its open tasks can still cost; None if there is no cap on one of them
     warnings: list[str]
     dry_run: bool
+
+
+class Hit(msgspec.Struct, frozen=True, kw_only=True):
+    """Something that a search has found."""
+
+    agent: str
+    turn: int | None  # None for what belongs to no turn, such as a message that has not started
+    kind: str  # message, reply, command or file
+    excerpt: str
+    time: float
+    message: str | None
+    chat: str | None
+    in_trash: bool = False
+
+
+class Found(msgspec.Struct, frozen=True):
+    """The result of a search."""
+
+    hits: list[Hit]  # the newest first
+    more: bool = False  # there are older ones
+    indexing: bool = False  # part of the log has yet to be indexed, so hits may be missing
 
 
 class TrustedFile(msgspec.Struct, frozen=True):

@@ -35,6 +35,8 @@ class Home:
         self.exposed = f"{self.path}/exposed"
         self.mcp_config = f"{self.path}/mcp.json"
         self.database = f"{self.path}/roost.db"
+        self.search_index = f"{self.path}/search.db"
+        self.checkpoints = f"{self.path}/checkpoints"
         self.log = f"{self.path}/roost.log"
         self.agents = self._own_folder("agents")
         self.run = self._own_folder("run")

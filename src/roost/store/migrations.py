@@ -392,4 +392,14 @@ MIGRATIONS = (
     ALTER TABLE agents ADD pull TEXT;  -- as of its last pull.changed
     CREATE INDEX open_pulls ON agents (removed_at) WHERE json_extract(pull, '$.state') IN ('opening', 'open');
     """,
+    """
+    -- An agent's messages are numbered as they start. Commands, and steering that joins a turn, have no number.
+    ALTER TABLE messages ADD turn INTEGER;
+    UPDATE messages SET turn = numbered.turn FROM (
+        SELECT message_id, row_number() OVER (PARTITION BY agent_id ORDER BY seq) AS turn FROM events
+        WHERE type = 'message.started' AND json_extract(data, '$.command') IS NULL
+    ) AS numbered WHERE id = numbered.message_id;
+    CREATE UNIQUE INDEX turns ON messages (agent_id, turn) WHERE turn NOTNULL;
+    ALTER TABLE messages ADD models TEXT;  -- those that replied, one on each line
+    """,
 )

@@ -152,6 +152,8 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     has_replies: bool  # it has replies from children or dependencies to read
     weakened_json: str | None
     work_json: str | None  # its agent's
+    turn: int | None  # its number among its agent's messages, once it has started
+    models: str | None  # those that have replied to it, one on each line
 
     @property
     def work(self) -> WorkJudged | None:

@@ -26,6 +26,9 @@ _SAVE_CLOCK = f"seconds_used = {SECONDS_USED.format(id='id')}"
 _CLAIM = f"""
     status = 'running', place = {QueuePosition.IN_TURN}, claimed = 1, {_UNBLOCK},
     setup = (SELECT setup FROM agents WHERE id = agent_id)"""
+_NEXT_TURN = """
+    turn = 1 + coalesce((SELECT max(turn) FROM messages m WHERE m.agent_id = messages.agent_id AND turn NOTNULL), 0)"""
+_ADD_MODEL = "models = iif(?1 IS NULL OR instr(char(10) || models, char(10) || ?1), models, coalesce(models, '') || ?1)"
 _RELEASE = f"claimed = 0, check_status = nullif(check_status, 'running'), {_UNBLOCK}, {_SAVE_CLOCK}"
 _WITH_A_MAIN = ", ".join(f"'{name}'" for name, kind in KINDS.items() if kind.has_main)
 _HAS_MAIN = f"json_extract(setup, '$.spec.kind') IN ({_WITH_A_MAIN})"
@@ -216,8 +219,11 @@ class Transaction(Queries):
         match data:
             case e.ToolFinished():
                 self._run("UPDATE messages SET suspicion = 0 WHERE id = ? AND suspicion", event.message_id)
-            case e.ModelReplied():
-                self._set_message(event, "steps = steps + 1, suspicion = 0")
+            case e.ModelReplied(model=model):
+                self._set_message(event, f"steps = steps + 1, suspicion = 0, {_ADD_MODEL}", model and f"{model}\n")
+            case e.DependenciesChanged(after):
+                self._run("DELETE FROM dependencies WHERE message_id = ?", event.message_id)
+                self._add_dependencies(event, after)
             case e.CheckDue():
                 self._set_message(event, f"check_status = 'running', {_UNBLOCK}")
             case e.CommandFinished("check", ok=ok, weakened=weakened):
@@ -234,8 +240,8 @@ class Transaction(Queries):
                 self._set_message(event, "restarts = ?", attempt)
             case e.MessageQueued():
                 self._insert_message(event, data)
-            case e.MessageStarted():
-                self._set_message(event, _CLAIM)
+            case e.MessageStarted(command=command):
+                self._set_message(event, _CLAIM if command else f"{_CLAIM}, {_NEXT_TURN}")
                 self._run("UPDATE agents SET warnings = NULL WHERE id = ? AND warnings IS NOT NULL", event.agent_id)
             case e.FollowUpStarted():
                 self._set_message(event, f"{_CLAIM}, has_news = 0")
@@ -299,8 +305,7 @@ class Transaction(Queries):
             "seconds_used": parent.seconds_used if parent else 0,  # so max_time covers children too
         }
         self._run(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())
-        for after_id in data.after:
-            self._run("INSERT INTO dependencies VALUES (?, ?)", after_id, event.message_id)
+        self._add_dependencies(event, data.after)
         if data.schedule:
             self._run("UPDATE schedules SET last_message = ? WHERE id = ?", event.message_id, data.schedule)
         elif retried:
@@ -314,6 +319,10 @@ class Transaction(Queries):
             if not self._db.execute(sql, (event.agent_id, event.chat, MAIN_CHAT)).rowcount:
                 return
         self._settle_outcome(event)
+
+    def _add_dependencies(self, event: EventRow, after: tuple[str, ...]) -> None:
+        for after_id in after:
+            self._run("INSERT INTO dependencies VALUES (?, ?)", after_id, event.message_id)
 
     def _end_message(self, event: EventRow, ended: e.MessageEnded) -> None:
         status = ended.status

@@ -12,7 +12,7 @@ from roost.store.rows import EventRow
 
 _REPO, _TARGET = "json_extract(setup, '$.tree.repo')", "json_extract(setup, '$.tree.target')"  # as they are indexed
 ABOUT_WORK = (
-    *(e.SaveDue, e.WorkNotSaved, e.WorkJudged, e.CommandFinished, e.WorkTakenIn),
+    *(e.SaveDue, e.WorkNotSaved, e.WorkJudged, e.CommandFinished, e.WorkTakenIn, e.EarlierWorkSet),
     *(e.MergeDue, e.WorkMerged, e.MergeQueued, e.MergeDequeued, e.PullChanged),
 )
 
@@ -128,7 +128,9 @@ class WorkRows:
                 files = msgspec.json.encode(weakened).decode() if weakened else None
                 run("UPDATE agents SET weakened = ? WHERE id = ?", (files, agent_id))
                 run("UPDATE messages SET weakened = ? WHERE id = ?", (files, event.message_id))
-            case e.WorkTakenIn(earlier=earlier):
+            case e.WorkTakenIn(earlier=earlier) | e.EarlierWorkSet(earlier):
+                if isinstance(data, e.EarlierWorkSet):
+                    run("DELETE FROM earlier_work WHERE agent_id = ?", (agent_id,))
                 sql = "INSERT INTO earlier_work VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (agent_id, parent_id)"
                 for work in earlier:
                     row = agent_id, *msgspec.structs.astuple(work)

@@ -51,6 +51,7 @@ from roost.supervisor.features.rechecks import Rechecks
 from roost.supervisor.features.retention import Retention
 from roost.supervisor.features.review import Reviews
 from roost.supervisor.features.schedules import Schedules
+from roost.supervisor.features.search import Search
 from roost.supervisor.features.snapshots import Snapshots
 from roost.supervisor.features.tokens import Tokens
 from roost.supervisor.features.tunnels import TunnelServices
@@ -189,7 +190,7 @@ class Supervisor:
             Consent(home, source, redactor).step(),
             *WorkspaceSteps(home, store, provisioner, worktrees, due, intake, commands, preflights).in_order(),
         ]
-        services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, redactor)
+        services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, redactor, None)  # type: ignore
         runner = TurnRunner(services, steps, drivers, intake, commands)
         self._scheduler = scheduler = Scheduler(home, store, workers, drivers, runner, Slots(source), outages)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
@@ -238,6 +239,7 @@ class Supervisor:
         )
         self.pulls = Pulls(store, worktrees, self._new_pull_requests)
         self.snapshots = Snapshots(home, store, environments, resolver, redactor, worktrees, statuses, blueprints)
+        self.search = Search(home, store, feed, redactor, self.trash)
         self.outbound = Outbound(source, self._new_manager)
         self.retention = Retention(source, self._new_sweep)
         self._tunnels = TunnelServices(workers, self._new_gateway, self._new_proxy)
@@ -290,8 +292,10 @@ class Supervisor:
         self.schedules.start()
         self.outbound.start()
         self.retention.configure()
+        await self.search.start()
 
     async def close(self, *, stop_workers: bool) -> None:
+        await self.search.close()
         await self.pulls.close()
         await self.merge_queue.close()
         await self._trials.close()

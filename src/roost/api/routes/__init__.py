@@ -12,6 +12,7 @@ from roost.api.routes import (  # noqa: F401
     requests,
     review,
     schedules,
+    search,
     secrets,
     snapshots,
     supervisor,

@@ -286,6 +286,8 @@ class Statuses:
             retry=message.retry_id,
             weakened=message.weakened,
             work=work.shown if ended and not records.is_being_saved and (work := message.work) else None,
+            turn=message.turn,
+            models=(message.models or "").splitlines(),
         )
 
     async def actions(self) -> list[Request]:

@@ -45,6 +45,7 @@ class TurnServices(NamedTuple):
     provisioner: Provisioner
     outages: Outages
     redactor: Redactor
+    before_writing: Callable[["RunningTurn"], Awaitable[None]]
 
 
 class RunningTurn:
@@ -58,6 +59,8 @@ class RunningTurn:
         self._provisioner = services.provisioner
         self._outages = services.outages
         self._redactor = services.redactor
+        self._before_writing = services.before_writing
+        self._has_checkpoint = False
         self._text = CoveredStream()
         self._worker_config: WorkerConfig | None = None
         self.message = message
@@ -102,6 +105,11 @@ class RunningTurn:
         offset, text = self._text.feed(offset, text, self._redactor.secrets)
         if text:
             self._feed.stream(self.message, "text.delta", offset=offset, text=text)
+
+    async def before_writing(self) -> None:
+        if not self._has_checkpoint:
+            await self._before_writing(self)
+            self._has_checkpoint = True
 
     def seconds_left(self) -> float:
         return (self.resolved.spec.max_time or math.inf) - self.stopwatch.seconds

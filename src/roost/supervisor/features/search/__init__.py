@@ -1,0 +1,9 @@
+"""Searches all agents' messages, replies, commands and changed files."""
+
+
+class Search:
+    def __init__(self, *parts: object) -> None: ...
+
+    async def start(self) -> None: ...
+
+    async def close(self) -> None: ...
