@@ -14,7 +14,7 @@ from roost.core import limits
 from roost.core.driver import WorkerGone
 from roost.core.events import Attachment, Call, RequestOpened, ToolFinished, ToolStarted
 from roost.core.jobs import Job, Result, output_file
-from roost.core.tools import TOOLS, StoreTool, WebTool, arguments_of, effect_of
+from roost.core.tools import TOOLS, Delegate, MessageChild, Spawn, StoreTool, WebTool, arguments_of, effect_of
 from roost.home.agent.attachments import store_images
 
 WARN_AT_REPEATS = 3
@@ -47,6 +47,8 @@ class ToolCallRunner:
             case ImmediateResult():
                 await self._journal.record(self._result(*first))
             case AllowedCall(call, tool, hint) if isinstance(tool, StoreTool):
+                if isinstance(tool, Spawn | Delegate | MessageChild):  # a child works in its parent's directory
+                    await self._turn.before_writing()
                 self._journal.apply(await self._turn.act(tool, partial(self._result, call, hint)))
             case AllowedCall():
                 batch = [first]
@@ -64,6 +66,8 @@ class ToolCallRunner:
         if needs_worker:
             await self._turn.environment()  # a missing secret must hold the call up before it counts as started
         incarnation = (await self._turn.worker()).incarnation if needs_worker else ""
+        if batch[0].tool.effect not in _HARMLESS:
+            await self._turn.before_writing()
         await self._journal.record(
             *(ToolStarted(call.id, call.name, arguments_of(tool), hint, incarnation) for call, tool, hint in batch)
         )

@@ -106,6 +106,8 @@ class Fleet:
     review = _blocking(AsyncFleet.review)
     check = _blocking(AsyncFleet.check)
     diff = _blocking(AsyncFleet.diff)
+    turns = _blocking(AsyncFleet.turns)
+    rewind = _blocking(AsyncFleet.rewind)
     merge = _blocking(AsyncFleet.merge)
     merge_all = _blocking(AsyncFleet.merge_all)
     pr = _blocking(AsyncFleet.pr)

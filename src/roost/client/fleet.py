@@ -12,7 +12,7 @@ from roost.core import limits
 from roost.core.blueprints import BlueprintInfo, Param
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
-from roost.core.names import MAIN_CHAT
+from roost.core.names import MAIN_CHAT, split_turn
 from roost.core.public_id import PublicId
 from roost.core.secrets import Secret
 from roost.core.spec import with_paths
@@ -36,6 +36,7 @@ from roost.core.views import (
     RepoSetup,
     Request,
     Restored,
+    Rewind,
     Schedule,
     Screen,
     SignInCode,
@@ -45,6 +46,7 @@ from roost.core.views import (
     Token,
     Trashed,
     TrustedFile,
+    TurnInfo,
     Why,
 )
 
@@ -308,16 +310,40 @@ class AsyncFleet:
         paths: Sequence[str] = (),
         since_review: bool = False,
         mark: bool = False,
+        turn: int | None = None,
     ) -> Diff:
-        """Return an agent's committed, uncommitted and untracked work.
+        """Return an agent's committed, uncommitted and untracked work; with `turn` or NAME@TURN, one turn's changes.
 
         Without `patch`, only the files and counts. `into` is the branch to compare with, by default the one that the
         agent was spawned from. `paths` are files, folders or globs, from the top of the repository. `mark` counts a
         whole diff as reviewed, and `since_review` gives only what has changed since then.
         """
-        query: dict[str, Any] = {"patch": patch, "into": into, "path": list(_listed(paths))}
+        name, turn = split_turn(name, turn)
+        query: dict[str, Any] = {"patch": patch, "turn": turn, "into": into, "path": list(_listed(paths))}
         query |= {"since_review": since_review or None, "mark": mark or None}
         return await self._call("GET", url_of("agents", name, "diff"), Diff, query)
+
+    async def turns(self, name: str) -> list[TurnInfo]:
+        """List an agent's numbered turns, with what each changed and cost, and whether it is undone."""
+        return await self._call("GET", url_of("agents", name, "turns"), list[TurnInfo], long_running=True)
+
+    async def rewind(
+        self,
+        name: str,
+        to: int | None = None,
+        *,
+        only: Literal["files", "conversation"] | None = None,
+        chat: str | None = None,
+    ) -> Rewind:
+        """Undo an agent's last turn, or the last one of `chat`: its changes to files, its conversation and its outcome.
+
+        With `to` or NAME@TURN, go to the end of that turn instead, which also undoes a rewind. 0 is before the first.
+        """
+        name, to = split_turn(name, to)
+        body = {"to": to, "only": only, "chat": chat, "key": key_or_new(None)}
+        return await self._call(
+            "POST", url_of("agents", name, "rewind"), Rewind, body, repeatable=True, long_running=True
+        )
 
     async def merge(
         self,

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal, get_args
 
 import msgspec
 
+from roost.core.errors import Code
 from roost.core.failures import Cause, Outage
 from roost.core.jobs import Seen
 from roost.core.models import Usage
@@ -163,6 +164,9 @@ class SessionIdentified(EventData, frozen=True):
     type = "session.identified"
     id: str | None
     argv: tuple[str, ...] = ()
+    dialect: str | None = None  # of its log
+    log: str | None = None  # the file in which the program keeps it
+    is_a_copy: bool = False  # `log` is Roost's own file, which the worker has yet to put where the program looks
 
 
 class Attachment(msgspec.Struct, frozen=True):
@@ -371,7 +375,7 @@ class CommandFinished(EventData, frozen=True):
 
 
 class SaveDue(EventData, frozen=True):
-    """The agent's files are to be committed to its branch."""
+    """The agent's files are to be saved: as a checkpoint after a turn, and to its branch if it has one."""
 
     type = "work.due"
 
@@ -439,13 +443,75 @@ class CheckpointSaved(EventData, frozen=True):
     when: Literal["before", "after"]
     commit: str
     root: str  # the directory that it holds, and that `paths` start from
-    head: str | None = None  # the commit that was checked out there
+    heads: tuple[str, ...] = ()  # the commit that was checked out there, and any that were being merged into it
     earlier: tuple[EarlierWork, ...] = ()  # whose work it had
     # After a turn: what the turn changed.
     files: int = 0
     added: int = 0
     removed: int = 0
     paths: tuple[str, ...] = ()  # the first of them; a renamed file is there under both names
+
+
+class CheckpointFailed(EventData, frozen=True):
+    """The workspace could not be saved, so the turn's changes to it cannot be undone."""
+
+    type = "checkpoint.failed"
+    when: Literal["before", "after"]
+    error: str
+
+
+class ChatSpan(msgspec.Struct, frozen=True):
+    """The events of one chat from one seq through another. A message is in it if its end is."""
+
+    chat: str
+    first: int
+    last: int
+
+
+class Rewound(EventData, frozen=True):
+    """The agent went back or forward to the end of a turn. It holds all that is undone from now on."""
+
+    type = "agent.rewound"
+    as_of: int  # the last event that it takes into account
+    files: tuple[ChatSpan, ...]  # whose changes and outcomes are undone
+    conversation: tuple[ChatSpan, ...]
+
+
+class NoteLeft(EventData, frozen=True):
+    """What Roost adds to the next message in a chat, in place of any earlier note."""
+
+    type = "agent.note_left"
+    chat: str
+    text: str
+
+
+class FileRestore(msgspec.Struct, frozen=True):
+    """A change of the workspace from one checkpoint to another."""
+
+    old: CheckpointSaved
+    new: CheckpointSaved  # with no `heads`, the branch stays where it is
+
+
+class RewindDue(EventData, frozen=True):
+    """A person asked for a rewind. This is all that is needed to carry it out, also after a crash."""
+
+    type = "rewind.due"
+    key: str
+    rewound: Rewound
+    result: dict[str, Any]  # as the API gives it
+    restore: FileRestore | None = None
+    session: SessionIdentified | None = None  # that its program is to go on with
+    note: NoteLeft | None = None
+
+
+class RewindEnded(EventData, frozen=True):
+    """A rewind was carried out, or has failed and changed nothing."""
+
+    type = "rewind.ended"
+    due: int  # the seq of its rewind.due
+    warnings: tuple[str, ...] = ()
+    code: Code | None = None  # of the error
+    error: str = ""
 
 
 class ConflictsLeft(EventData, frozen=True):
@@ -550,6 +616,21 @@ class ChatCompacted(EventData, frozen=True):
     drop_images: bool = False
 
 
+class MemoryChange(msgspec.Struct, frozen=True):
+    """The lines that were added to MEMORY.md and removed from it, and the paragraph that was added to HISTORY.md."""
+
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    history: str = ""
+
+
+class MemoryEdited(EventData, frozen=True):
+    """The memory files changed without a consolidation: by the agent's own tools, or by an excerpt of its chat."""
+
+    type = "memory.edited"
+    change: MemoryChange
+
+
 class MemoryConsolidated(EventData, frozen=True):
     """Part of a chat was summarised into the memory files."""
 
@@ -561,6 +642,7 @@ class MemoryConsolidated(EventData, frozen=True):
     reserved_usd: float = 0.0
     estimated: bool = False
     call_id: str | None = None
+    change: MemoryChange | None = None
 
 
 class MemoryFailed(EventData, frozen=True):

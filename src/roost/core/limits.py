@@ -42,6 +42,10 @@ GATEWAY_BYTES = 2 * HTTP_BODY_BYTES  # of the requests that one worker has under
 PROXY_HEAD_BYTES = 64 * KIB
 HOST_REQUESTS = 20  # that one agent has open, for hosts that it was refused
 
+CHECKPOINT_BYTES = GIB  # of the files that one checkpoint has to store: those that have changed, or at first all
+CHECKPOINT_FILES = 100_000
+CHECKPOINT_LISTING_S = 20
+
 PROMPT_DOCUMENT_CHARS = 32 * KIB  # of AGENTS.md, MEMORY.md or a summary, in the system prompt
 RESULT_EDGE_BYTES = 16 * KIB  # the model sees this much of each end of a long result
 STORED_OUTPUT_BYTES = 64 * MIB

@@ -48,3 +48,15 @@ def name_after(task: str) -> str:
     if len(slug) > SLUG_CHARS:
         slug = slug[: SLUG_CHARS + 1].rpartition("-")[0] or slug[:SLUG_CHARS]
     return f"{slug or 'agent'}-{os.urandom(2).hex()}"
+
+
+def split_turn(name: str, turn: int | None) -> tuple[str, int | None]:
+    """Reads NAME@TURN. `turn` is the one that was given apart from the name, if any."""
+    agent, at, number = name.partition("@")
+    if not at:
+        return name, turn
+    if not (number.isascii() and number.isdigit() and len(number) < 10):
+        raise RoostError("invalid_input", f"{name[:80]!r} names no turn; write it like {agent[:63]}@2")
+    if turn not in (None, int(number)):
+        raise RoostError("invalid_input", f"{name} and turn {turn} are two turns; give one of them")
+    return agent, int(number)

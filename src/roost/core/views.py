@@ -211,6 +211,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     chat: str
     status: str | None = None
     tool: str | None = None
+    undone: bool = False  # a rewind has taken it out of the conversation
 
 
 class Schedule(msgspec.Struct, frozen=True, kw_only=True):
@@ -342,6 +343,36 @@ class BacklogPlan(msgspec.Struct, frozen=True, kw_only=True):
     most_usd: float | None  # that its open tasks can still cost; None if there is no cap on one of them
     warnings: list[str]
     dry_run: bool
+
+
+class TurnInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """One of an agent's numbered turns: a message, with the follow-ups that it took."""
+
+    turn: int
+    message: str
+    chat: str
+    text: str  # its first line
+    status: str
+    check: str | None
+    files: int | None  # that it changed; None if that is not known
+    added: int | None
+    removed: int | None
+    cost_usd: float | None
+    known_usd: float
+    estimated_usd: float
+    notional_usd: float
+    undone: list[str]  # files, conversation, both or neither
+
+
+class Rewind(msgspec.Struct, frozen=True, kw_only=True):
+    """The result of a rewind."""
+
+    agent: str
+    undone: list[int]  # turns
+    redone: list[int]  # turns that an earlier rewind had undone
+    back: int  # the turn to rewind to, in order to take this back
+    files: list[str]  # that it has changed
+    warnings: list[str]
 
 
 class Hit(msgspec.Struct, frozen=True, kw_only=True):

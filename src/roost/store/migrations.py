@@ -395,11 +395,21 @@ MIGRATIONS = (
     """
     -- An agent's messages are numbered as they start. Commands, and steering that joins a turn, have no number.
     ALTER TABLE messages ADD turn INTEGER;
-    UPDATE messages SET turn = numbered.turn FROM (
-        SELECT message_id, row_number() OVER (PARTITION BY agent_id ORDER BY seq) AS turn FROM events
+    ALTER TABLE messages ADD started_seq INTEGER;
+    UPDATE messages SET turn = numbered.turn, started_seq = numbered.seq FROM (
+        SELECT seq, message_id, row_number() OVER (PARTITION BY agent_id ORDER BY seq) AS turn FROM events
         WHERE type = 'message.started' AND json_extract(data, '$.command') IS NULL
     ) AS numbered WHERE id = numbered.message_id;
     CREATE UNIQUE INDEX turns ON messages (agent_id, turn) WHERE turn NOTNULL;
     ALTER TABLE messages ADD models TEXT;  -- those that replied, one on each line
+
+    -- The events that tell of the checkpoints around a turn, whether they were saved or not.
+    ALTER TABLE messages ADD before_seq INTEGER;
+    ALTER TABLE messages ADD after_seq INTEGER;
+    ALTER TABLE messages ADD undone_failure INTEGER NOT NULL DEFAULT 0;  -- its `failure`, while it is undone
+    -- The spans of each agent's last agent.rewound. `half` is files or conversation.
+    CREATE TABLE undone (agent_id TEXT NOT NULL, half TEXT NOT NULL, chat TEXT NOT NULL, first INTEGER, last INTEGER);
+    CREATE INDEX undone_by_chat ON undone (agent_id, half, chat);
+    ALTER TABLE agents ADD note TEXT;  -- its last agent.note_left, until a message has taken it along
     """,
 )

@@ -23,7 +23,7 @@ _AGENTS = """
         parent_id, (SELECT name FROM agents parent WHERE parent.id = agents.parent_id),
         is_set_up, restarts, family_usd, warnings, read_at, known_usd, estimated_usd, notional_usd,
         EXISTS (SELECT 1 FROM messages INDEXED BY failures WHERE agent_id = agents.id AND failure),
-        work, weakened, pull
+        work, weakened, pull, note
     FROM agents"""
 # The time on its turn's stopwatch, which the store exposes to SQL. With none, as after a crash, the last saved time.
 SECONDS_USED = "coalesce(iif(claimed, stopwatch({id}), NULL), seconds_used)"
@@ -36,12 +36,17 @@ _MESSAGES = f"""
         work_commit, children_usd, check_status, failed_checks, m.restarts,
         json_extract(a.setup, '$.spec.group'), m.warnings, m.known_usd, m.estimated_usd, m.notional_usd,
         cause, service, tries, broken_tries, waiting_since, failure, retry_id, has_replies, m.weakened, a.work,
-        turn, models
+        turn, models, before_seq NOTNULL
     FROM messages m JOIN agents a ON a.id = agent_id AND NOT erasing"""
 _GROUP, _DIR = "json_extract(setup, '$.spec.group')", "json_extract(setup, '$.spec.dir')"  # as they are indexed
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
 _FIRST_IN_CHAT = "min(place << 56 | seq) & ~(-1 << 56)"  # the seq of the message that is first by place, then by seq
 _OPEN_TASKS = "messages INDEXED BY open_tasks WHERE parent_id IS NOT NULL AND ended_at IS NULL"
+_UNDONE = """EXISTS (
+    SELECT 1 FROM undone WHERE (undone.agent_id, half, undone.chat) = ({0}.agent_id, '{1}', {0}.chat)
+        AND {2} BETWEEN first AND last)""".format
+WORK_IS_UNDONE = _UNDONE("messages", "files", "ended_seq")
+_IS_IN_CONVERSATION = f"NOT {_UNDONE('events', 'conversation', 'seq')}"
 _SCHEDULES = """
     SELECT s.id, s.agent_id, a.name, s.chat, text, timing, next_run, paused, failures, last_message, m.status, m.blocked
     FROM schedules s CROSS JOIN agents a ON a.id = s.agent_id LEFT JOIN messages m ON m.id = last_message
@@ -252,7 +257,12 @@ class Queries:
         return task
 
     def last_checked(self, agent_id: str) -> MessageRow | None:
-        return self._message_at("SELECT max(seq) FROM messages WHERE agent_id = ? AND check_status NOTNULL", agent_id)
+        checked = f"agent_id = ? AND check_status NOTNULL AND NOT {WORK_IS_UNDONE}"
+        return self._message_at(f"SELECT max(seq) FROM messages WHERE {checked}", agent_id)
+
+    def is_undone(self, message_id: str) -> bool:
+        """Whether a rewind has undone the message's changes and outcome."""
+        return bool(self._count(f"messages WHERE id = ? AND {WORK_IS_UNDONE}", message_id))
 
     def awaited_work(self, agent_id: str) -> list[MessageRow]:
         """Returns an agent's ok messages whose work a dependant has yet to take in."""
@@ -347,15 +357,16 @@ class Queries:
         return msgspec.json.decode(data, type=kind)
 
     def history(self, agent_id: str, chat: str, kinds: Collection[type[EventData]], since: int) -> Events:
-        return self._events(
-            f"agent_id = ? AND chat = ? AND seq >= ? AND {_of_kind(kinds)} ORDER BY seq", agent_id, chat, since
-        )
+        """Yields a chat's events of these kinds from `since` on, but for those that a rewind has undone."""
+        where = f"agent_id = ? AND chat = ? AND seq >= ? AND {_of_kind(kinds)} AND {_IS_IN_CONVERSATION}"
+        return self._events(f"{where} ORDER BY seq", agent_id, chat, since)
 
     def last_marker(self, agent_id: str, chat: str, kind: type[F]) -> F | None:
-        """Returns a chat's last compaction or consolidation."""
-        sql = """
+        """Returns a chat's last compaction or consolidation that a rewind has not undone."""
+        sql = f"""
             SELECT max(seq) FROM events INDEXED BY chat_landmarks
-            WHERE type IN ('chat.compacted', 'memory.consolidated') AND agent_id = ? AND chat = ? AND type = ?"""
+            WHERE type IN ('chat.compacted', 'memory.consolidated') AND agent_id = ? AND chat = ? AND type = ?
+                AND {_IS_IN_CONVERSATION}"""
         (seq,) = self._db.execute(sql, (agent_id, chat, kind.type)).fetchone()
         return self.data_at(seq, kind) if seq else None
 

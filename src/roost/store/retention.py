@@ -56,7 +56,7 @@ class Aging:
             deleted = self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({some(table)})", (agent_id,))
             if deleted.rowcount == _ROWS_AT_ONCE:
                 return True
-        for table in ("schedule_threads", "earlier_work", "due", "footprints", "merge_queue"):
+        for table in ("schedule_threads", "earlier_work", "due", "footprints", "merge_queue", "undone"):
             self._db.execute(f"DELETE FROM {table} WHERE agent_id = ?", (agent_id,))
         self._db.execute("DELETE FROM agents WHERE id = ?", (agent_id,))
         return False

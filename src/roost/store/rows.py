@@ -7,7 +7,7 @@ import msgspec
 
 from roost.core import kinds
 from roost.core.driver import Logged
-from roost.core.events import EVENT_TYPES, EventData, SessionIdentified, WorkJudged
+from roost.core.events import EVENT_TYPES, EventData, NoteLeft, SessionIdentified, WorkJudged
 from roost.core.failures import Cause
 from roost.core.pulls import Pull
 from roost.core.resolved_spec import ResolvedSpec
@@ -57,6 +57,11 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     work_json: str | None
     weakened_json: str | None
     pull_json: str | None
+    note_json: str | None
+
+    def note_for(self, chat: str) -> str | None:
+        note = msgspec.json.decode(self.note_json, type=NoteLeft) if self.note_json else None
+        return note.text if note and note.chat == chat else None
 
     @property
     def work(self) -> WorkJudged | None:
@@ -154,6 +159,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     work_json: str | None  # its agent's
     turn: int | None  # its number among its agent's messages, once it has started
     models: str | None  # those that have replied to it, one on each line
+    has_checkpoint: bool  # one has been saved before its turn, or has failed
 
     @property
     def work(self) -> WorkJudged | None:

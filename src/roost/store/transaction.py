@@ -16,6 +16,7 @@ from roost.core.views import Token
 from roost.store.ledger import Amounts, Ledger
 from roost.store.queries import SECONDS_USED, Queries
 from roost.store.rows import AgentRow, EventRow, MessageRow, QueuePosition, ScheduleRow
+from roost.store.turns import TurnRows
 from roost.store.work import ABOUT_WORK, WorkRows
 
 _ADD_USAGE = """
@@ -26,7 +27,7 @@ _SAVE_CLOCK = f"seconds_used = {SECONDS_USED.format(id='id')}"
 _CLAIM = f"""
     status = 'running', place = {QueuePosition.IN_TURN}, claimed = 1, {_UNBLOCK},
     setup = (SELECT setup FROM agents WHERE id = agent_id)"""
-_NEXT_TURN = """
+_NEXT_TURN = """,
     turn = 1 + coalesce((SELECT max(turn) FROM messages m WHERE m.agent_id = messages.agent_id AND turn NOTNULL), 0)"""
 _ADD_MODEL = "models = iif(?1 IS NULL OR instr(char(10) || models, char(10) || ?1), models, coalesce(models, '') || ?1)"
 _RELEASE = f"claimed = 0, check_status = nullif(check_status, 'running'), {_UNBLOCK}, {_SAVE_CLOCK}"
@@ -176,6 +177,10 @@ class Transaction(Queries):
                     event, f"removed_at = NULL, name = ?, start_is_due = {_HAS_MAIN} AND exited IS NULL", name
                 )
                 self.blueprints.mark_added(event.agent_id)
+            case e.NoteLeft(text=text):
+                self._set_agent(event, "note = ?", event.data if text else None)
+            case e.Rewound():
+                TurnRows(self).apply(event.agent_id, data)
             case e.AgentRead(through, chat):
                 seen = "unread AND agent_id = ? AND unread <= ? AND chat = coalesce(?, chat)"
                 self._run(f"UPDATE messages SET unread = 0 WHERE {seen}", event.agent_id, through, chat)
@@ -241,8 +246,12 @@ class Transaction(Queries):
             case e.MessageQueued():
                 self._insert_message(event, data)
             case e.MessageStarted(command=command):
-                self._set_message(event, _CLAIM if command else f"{_CLAIM}, {_NEXT_TURN}")
-                self._run("UPDATE agents SET warnings = NULL WHERE id = ? AND warnings IS NOT NULL", event.agent_id)
+                self._set_message(event, f"{_CLAIM}, started_seq = ?{'' if command else _NEXT_TURN}", event.seq)
+                note = "note = iif(json_extract(note, '$.chat') = ?, NULL, note)"
+                sql = f"UPDATE agents SET warnings = NULL, {note} WHERE id = ? AND coalesce(warnings, note) NOTNULL"
+                self._run(sql, None if command else event.chat, event.agent_id)
+            case e.CheckpointSaved(when) | e.CheckpointFailed(when):
+                self._set_message(event, f"{when}_seq = ?", event.seq)
             case e.FollowUpStarted():
                 self._set_message(event, f"{_CLAIM}, has_news = 0")
             case e.MessageJoined(host):

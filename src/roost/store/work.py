@@ -13,16 +13,17 @@ from roost.store.rows import EventRow
 _REPO, _TARGET = "json_extract(setup, '$.tree.repo')", "json_extract(setup, '$.tree.target')"  # as they are indexed
 ABOUT_WORK = (
     *(e.SaveDue, e.WorkNotSaved, e.WorkJudged, e.CommandFinished, e.WorkTakenIn, e.EarlierWorkSet),
-    *(e.MergeDue, e.WorkMerged, e.MergeQueued, e.MergeDequeued, e.PullChanged),
+    *(e.MergeDue, e.WorkMerged, e.MergeQueued, e.MergeDequeued, e.PullChanged, e.RewindDue),
 )
+DUE_KINDS = {e.SaveDue.type: "save", e.MergeDue.type: "merge", e.RewindDue.type: "rewind"}
 
 
 class Due(NamedTuple):
-    """A save or a merge that a commit has made due."""
+    """A save, a merge or a rewind that a commit has made due."""
 
     seq: int  # of the event that caused it
     agent_id: str
-    kind: Literal["save", "merge"]
+    kind: Literal["save", "merge", "rewind"]
     message_id: str | None
 
 
@@ -115,9 +116,10 @@ class WorkRows:
         """Updates these rows for an event. Only `Transaction.emit` calls it."""
         run, agent_id = self._db.execute, event.agent_id
         match data:
-            case e.SaveDue() | e.MergeDue():
-                kind = "save" if isinstance(data, e.SaveDue) else "merge"
-                run("INSERT INTO due VALUES (?, ?, ?, ?)", (event.seq, agent_id, kind, event.message_id))
+            case e.SaveDue() | e.MergeDue() | e.RewindDue():
+                run(
+                    "INSERT INTO due VALUES (?, ?, ?, ?)", (event.seq, agent_id, DUE_KINDS[data.type], event.message_id)
+                )
             case e.WorkNotSaved():
                 run("UPDATE agents SET work = NULL WHERE id = ?", (agent_id,))
             case e.WorkJudged():

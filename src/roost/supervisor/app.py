@@ -38,6 +38,9 @@ from roost.supervisor.features.backlog.trials import Trials
 from roost.supervisor.features.browsers import Browsers
 from roost.supervisor.features.callers.actions import CallerActions
 from roost.supervisor.features.callers.consent import Consent
+from roost.supervisor.features.checkpoints.rewind_plans import RewindPlanner
+from roost.supervisor.features.checkpoints.rewinds import Rewinds
+from roost.supervisor.features.checkpoints.turn_diffs import TurnDiffs
 from roost.supervisor.features.merges.candidates import Candidates
 from roost.supervisor.features.merges.diffs import Diffs
 from roost.supervisor.features.merges.dry_runs import DryRuns
@@ -89,9 +92,10 @@ from roost.supervisor.turns.runner import TurnRunner
 from roost.supervisor.turns.scheduler import Scheduler
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
 from roost.supervisor.turns.slots import Slots
-from roost.supervisor.turns.steps import WorkspaceSteps
+from roost.supervisor.turns.steps import WorkspaceSteps, save_first_checkpoint
 from roost.supervisor.turns.store_tools import StoreTools
 from roost.supervisor.turns.turn import TurnServices
+from roost.supervisor.work.checkpoints import Checkpoints
 from roost.supervisor.work.fresh_checks import FreshChecks
 from roost.supervisor.work.handover import ParentDiffs
 from roost.supervisor.work.intake import Intake
@@ -157,6 +161,7 @@ class Supervisor:
         self.worktrees = worktrees = Worktrees(home, store, environments, resolver, workers, provisioner)
         self._work_states = work_states = WorkStates(store, redactor, worktrees)
         self._saves = saves = Saves(store, workers, worktrees, work_states)
+        self._checkpoints = checkpoints = Checkpoints(home, store, redactor, worktrees, saves)
         self._only_copies = only_copies = OnlyCopies(home, store, provisioner, worktrees, saves)
         fresh_checks = FreshChecks(home, redactor, worktrees, provisioner)
 
@@ -166,7 +171,8 @@ class Supervisor:
         store_tools = StoreTools(resolver, redactor)
         self._model_client = ModelClient(keyring)
         models = Models(self._model_client, prices, budgets, self._model_calls)
-        self._builtin = self._builtin_driver(models)
+        memory = ConsolidationScheduler(models, redactor)
+        self._builtin = self._builtin_driver(models, memory)
         store_calls = StoreCalls(home, store, store_tools)
         self._programs = programs = Programs(
             home, store, feed, source, prices, keyring, workers, provisioner, store_calls, routes, budgets
@@ -190,7 +196,8 @@ class Supervisor:
             Consent(home, source, redactor).step(),
             *WorkspaceSteps(home, store, provisioner, worktrees, due, intake, commands, preflights).in_order(),
         ]
-        services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, redactor, None)  # type: ignore
+        before_writing = partial(save_first_checkpoint, checkpoints)
+        services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, redactor, before_writing)
         runner = TurnRunner(services, steps, drivers, intake, commands)
         self._scheduler = scheduler = Scheduler(home, store, workers, drivers, runner, Slots(source), outages)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
@@ -224,7 +231,10 @@ class Supervisor:
         self.schedules = Schedules(store, redactor)
         self.callers = CallerActions(home, store, source, templates, self.agents, self.inbox)
         self.model_check = ModelCheck(source, environments, resolver, prices, keyring, models, self._model_calls)
-        self.diffs = Diffs(store, redactor, worktrees)
+        self.turn_diffs = TurnDiffs(store, redactor, due, worktrees)
+        self.diffs = Diffs(store, redactor, worktrees, self.turn_diffs)
+        planner = RewindPlanner(home, store, redactor, worktrees, checkpoints, programs)
+        self.rewinds = Rewinds(home, store, redactor, due, workers, worktrees, saves, statuses, memory, planner)
         self.rechecks = Rechecks(store, due, fresh_checks, verdicts, saves, statuses)
         self.reviews = Reviews(store, due, worktrees, work_states, statuses)
         self._trials = trials = Trials(store, self.agents, self.trash, preflights)
@@ -277,8 +287,8 @@ class Supervisor:
         await self._model_calls.start()
         await self._workers.adopt()
         await self._programs.start()
-        save = partial(self._saves.carry_out, cancelled=self._cancellations.finished)
-        await self._due.start({"save": save, "merge": self._merges.carry_out})
+        save = partial(self._checkpoints.carry_out, cancelled=self._cancellations.finished)
+        await self._due.start({"save": save, "merge": self._merges.carry_out, "rewind": self.rewinds.carry_out})
         self._worker_logs.start()
         await self._scheduler.start()
         await self._restarts.start()
@@ -425,8 +435,7 @@ class Supervisor:
             dry_run,
         )
 
-    def _builtin_driver(self, models: Models) -> BuiltinDriver:
-        memory = ConsolidationScheduler(models, self.redactor)
+    def _builtin_driver(self, models: Models, memory: ConsolidationScheduler) -> BuiltinDriver:
         extensions = Extensions(self.home, self.environments.mcp_variable)
         web = Web(lambda: self.config_source.config.web, self._keyring)
         return BuiltinDriver(Services(self.home, self._keyring, self.redactor, models, memory, extensions, web))

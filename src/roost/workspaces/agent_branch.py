@@ -14,7 +14,7 @@ from roost.system.background import to_the_end
 from roost.workspaces import branches, filters, git_crypt, gitlinks, history, scratch_index, submodules
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, nul_joined, shown, summarize_paths, temporary_index
-from roost.workspaces.places import Locks, git_file, write_small_file
+from roost.workspaces.places import Locks, delete_directory, git_file, write_small_file
 from roost.workspaces.submodules import ProvideSubmodule
 
 _UNFINISHED = {
@@ -91,6 +91,15 @@ async def merge_revision(
     await submodules.set_aside(git, links)
     await submodules.sync(git, provide)
     return conflicts
+
+
+async def reset(git: Git, tree: Tree, heads: Sequence[str]) -> None:
+    """Puts the branch on the first commit, with a merge of any others under way. The files stay as they are."""
+    for name in _UNFINISHED:
+        await asyncio.to_thread(delete_directory, git_file(git, name))
+    await _advance_branch(git, tree.branch, await git.commit_of(HEADS + tree.branch), heads[0])
+    if heads[1:]:
+        await asyncio.to_thread(write_small_file, git_file(git, "MERGE_HEAD"), "\n".join(heads[1:]))
 
 
 async def _commit(git: Git, tree: Tree, heads: Sequence[str], message: str) -> str:

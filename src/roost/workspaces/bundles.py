@@ -15,6 +15,7 @@ from roost.core.errors import RoostError
 from roost.workspaces.git import ANY_STATUS, Git, Streams, shown
 
 _HEADER_LINES = 4096
+_ALTERNATES = "GIT_ALTERNATE_OBJECT_DIRECTORIES"
 _INDEX_PACK = ("index-pack", "--stdin", "--fix-thin")
 
 
@@ -30,6 +31,18 @@ async def write(git: Git, path: str, tips: Sequence[str], known: Iterable[str]) 
         pack = ("pack-objects", "--quiet", "--revs", "--thin", "--delta-base-offset", "--stdout")
         await git.run(*pack, feed=revisions, streams=Streams(output=file))
     return True
+
+
+async def write_snapshots(git: Git, path: str, commits: Sequence[str], known: Iterable[str]) -> None:
+    """Bundles commits that have no parents, without the files that any commit in `known` has."""
+    revisions = without_trees(commits, [commit for commit in set(known) if await git.commit_of(commit)])
+    with await asyncio.to_thread(_write_header, path, "# v3 git bundle") as file:
+        await git.run("pack-objects", "--quiet", "--revs", "--stdout", feed=revisions, streams=Streams(output=file))
+
+
+def without_trees(wanted: Iterable[str], known: Iterable[str]) -> bytes:
+    """Returns the input for `pack-objects --revs` that leaves out the files of the known commits."""
+    return "".join(f"{line}\n" for line in (*wanted, *(f"^{commit}^{{tree}}" for commit in known))).encode()
 
 
 async def read(git: Git, path: str) -> None:
@@ -69,12 +82,17 @@ async def read_untrusted(
 async def scratch_objects(git: Git) -> AsyncIterator[Git]:
     """Yields a Git that reads the repository's objects but writes new ones to a temporary directory."""
     objects = await git.line("rev-parse", "--path-format=absolute", "--git-path", "objects")
-    quoted = '"{}"'.format(objects.replace("\\", "\\\\").replace('"', '\\"'))  # a bare colon would split it
     folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-objects-")
     try:
-        yield git.using(GIT_OBJECT_DIRECTORY=folder, GIT_ALTERNATE_OBJECT_DIRECTORIES=quoted)
+        yield borrowing(git, objects).using(GIT_OBJECT_DIRECTORY=folder)
     finally:
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+def borrowing(git: Git, objects: str) -> Git:
+    """Returns a Git that also reads the objects in that directory."""
+    quoted = '"{}"'.format(objects.replace("\\", "\\\\").replace('"', '\\"'))  # a bare colon would split it
+    return git.using(**{_ALTERNATES: ":".join(filter(None, (quoted, git.variables.get(_ALTERNATES))))})
 
 
 def _refusal(why: str) -> RoostError:

@@ -31,6 +31,8 @@ from roost.workspaces import (
     untracked_files,
 )
 from roost.workspaces.branches import HEADS
+from roost.workspaces.checkpoints import restoring, saving
+from roost.workspaces.checkpoints.store import CheckpointStore
 from roost.workspaces.git import Git, explained, shown
 from roost.workspaces.requests import (
     ANSWER,
@@ -45,7 +47,10 @@ from roost.workspaces.requests import (
     GitResponse,
     MarkSetup,
     MergeIn,
+    Restore,
     Save,
+    SaveCheckpoint,
+    Site,
 )
 
 
@@ -116,6 +121,31 @@ async def _check_filters(request: CheckFilters) -> GitResponse:
     return GitResponse()
 
 
+async def _save_checkpoint(request: SaveCheckpoint, outgoing: str) -> GitResponse:
+    directory = await _directory(request.site, request.store)
+    saved = await saving.save(directory)
+    if is_new := saved.commit not in request.known:
+        await bundles.write_snapshots(
+            await directory.store.git(), f"{outgoing}/{BUNDLE}", [saved.commit], request.known
+        )
+    return GitResponse(checkpoint=saved, bundled=is_new)
+
+
+async def _restore(request: Restore, incoming: str) -> GitResponse:
+    directory = await _directory(request.site, request.store)
+    await bundles.read(await directory.store.git(), f"{incoming}/{BUNDLE}")
+    set_aside = f"{os.path.dirname(request.store)}/set-aside/{request.old[:12]}"
+    return GitResponse(restored=await restoring.restore(directory, request, set_aside))
+
+
+async def _directory(site: Site, store: str) -> saving.Directory:
+    repository = None
+    if site.tree:
+        repository, tree = _open(site.tree)
+        site = replace(site, tree=tree)
+    return await saving.Directory.open(site, CheckpointStore(store, os.environ), repository)
+
+
 @asynccontextmanager
 async def _populator(top: str, clone: Git, incoming: str, scratch: str) -> AsyncIterator[populate.WorkerPopulator]:
     async with sidecars.temporary(scratch) as sidecar:
@@ -142,6 +172,10 @@ async def _execute(request: GitRequest, incoming: str, outgoing: str) -> GitResp
                     return await _compare(request, incoming)
                 case CheckOut():
                     return await _check_out(request, incoming, outgoing)
+                case SaveCheckpoint():
+                    return await _save_checkpoint(request, outgoing)
+                case Restore():
+                    return await _restore(request, incoming)
                 case CheckFilters():
                     return await _check_filters(request)
                 case MarkSetup():

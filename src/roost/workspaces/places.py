@@ -47,7 +47,7 @@ class Locks:
 
 async def locate(directory: str, environ: Mapping[str, str]) -> GitLocation | None:
     """Finds the repository of a directory. Returns None if there is none, and raises if it is broken."""
-    directory, dot_git_parent = await asyncio.to_thread(_nearest_dot_git, directory)
+    directory, dot_git_parent = await asyncio.to_thread(nearest_dot_git, directory)
     git = Git(directory, environ)
     options = ("--is-inside-work-tree", "--is-bare-repository", "--git-common-dir", "--git-dir", "--show-prefix")
     try:
@@ -198,7 +198,7 @@ def _checked_git_dir(repo: str, path: str) -> str:
     return entry
 
 
-def _nearest_dot_git(directory: str) -> tuple[str, str | None]:
+def nearest_dot_git(directory: str) -> tuple[str, str | None]:
     """Returns the real path, and the nearest directory that has a .git. Like git, it stops at a mount point."""
     check_privacy(directory)
     if not os.path.isdir(directory):

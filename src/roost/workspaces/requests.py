@@ -13,6 +13,7 @@ from roost.core.trees import Diff, Tree
 REQUEST, ANSWER, BUNDLE, SIDECAR = "order.json", "answer.json", "commits.bundle", "parcel.zip"
 
 CommitId = Annotated[str, Meta(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
+_Text = Annotated[str, Meta(max_length=4096)]
 
 
 class Compare(msgspec.Struct, tag="Compare"):
@@ -65,7 +66,54 @@ class CheckFilters(msgspec.Struct, tag="Probe"):
     tree: Tree
 
 
-GitRequest = Compare | FetchCommits | Save | MergeIn | CheckOut | MarkSetup | CheckFilters
+class Site(msgspec.Struct, frozen=True):
+    """The directory that an agent's checkpoints hold."""
+
+    root: str
+    directory: str  # where the agent works; it is `root` or lies below it
+    tree: Tree | None
+    home: str  # Roost's, which is left out
+    has_repository: bool  # at `root`, and git may be run in it
+
+    @property
+    def copied(self) -> tuple[str, ...]:
+        return self.tree.copied if self.tree else ()
+
+
+class SaveCheckpoint(msgspec.Struct, tag="SaveCheckpoint"):
+    """Saves a checkpoint in the store at a path, and sends it."""
+
+    site: Site
+    store: str
+    known: list[str]  # commits whose files the host has
+
+
+class Restore(msgspec.Struct, tag="Restore"):
+    """Changes the files from one checkpoint to another."""
+
+    site: Site
+    store: str
+    old: str
+    new: str
+    heads: list[str]  # where a worktree's branch is to be, and what is being merged into it; none to leave it
+
+
+GitRequest = Compare | FetchCommits | Save | MergeIn | CheckOut | MarkSetup | CheckFilters | SaveCheckpoint | Restore
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    """A commit of a directory's files."""
+
+    commit: CommitId
+    heads: Annotated[list[CommitId], Meta(max_length=100)]  # its repository's HEAD, and what is being merged into it
+
+
+class Restored(msgspec.Struct, frozen=True):
+    """What restoring a checkpoint has found."""
+
+    uncovered: _Text  # names the files that git ignored and no longer does; those of a worktree are set aside
+    edited: _Text  # names those that were in neither checkpoint; copies of them are set aside
+    set_aside: _Text  # the folder
 
 
 class SubmoduleCommits(msgspec.Struct):
@@ -94,3 +142,5 @@ class GitResponse(msgspec.Struct):
     has_parcel: bool = False  # whether a sidecar comes with the bundle
     submodules: SubmoduleCommits = msgspec.field(default_factory=SubmoduleCommits)
     conflicts: list[Annotated[str, Meta(max_length=16384)]] = []
+    checkpoint: Checkpoint | None = None
+    restored: Restored | None = None

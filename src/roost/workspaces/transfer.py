@@ -23,6 +23,7 @@ from roost.workspaces.requests import (
     GitResponse,
     MarkSetup,
     MergeIn,
+    Restore,
     Save,
 )
 
@@ -54,7 +55,8 @@ class Transfer:
 
     async def ask(self, request: GitRequest) -> GitResponse:
         await asyncio.to_thread(Path(self._to_worker, REQUEST).write_bytes, msgspec.json.encode(request))
-        await self._worker.run(self._to_worker, self._from_worker, isinstance(request, Save | MergeIn | MarkSetup))
+        writes = isinstance(request, Save | MergeIn | MarkSetup | Restore)
+        await self._worker.run(self._to_worker, self._from_worker, writes)
         try:
             return await to_the_end(asyncio.to_thread(self._read_response))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from roost.core.errors import RoostError
+from roost.core.paths import holds
 from roost.core.trees import Diff, FileChange, Tree
 from roost.workspaces import changes, history, lifecycle, merging, places, private_clone
 from roost.workspaces.branches import HEADS
-from roost.workspaces.git import explained
+from roost.workspaces.checkpoints.site import Stores
+from roost.workspaces.git import ANY_STATUS, Git, explained
 from roost.workspaces.landing import TargetUpdate
 from roost.workspaces.merging import MergeBuilder
 from roost.workspaces.private_clone import Clone
@@ -29,9 +31,23 @@ class Workspaces:
     def __init__(self) -> None:
         self._locks = places.Locks()
 
+    def checkpoints(self, folder: str) -> Stores:
+        return Stores(folder, self._locks)
+
     async def in_repository(self, directory: str, environ: Mapping[str, str]) -> bool:
         """Whether the directory is in a repository. Raises if git refuses that repository."""
         return await places.locate(directory, environ) is not None
+
+    async def top_of(self, directory: str, home: str, environ: Mapping[str, str]) -> str:
+        """Returns the top of the checkout that a directory is part of, or else the directory.
+
+        A checkout that holds Roost's home, such as one of dotfiles, does not count, and nor does one that ignores it.
+        """
+        _, top = await asyncio.to_thread(places.nearest_dot_git, directory)
+        if not top or top == directory or holds(top, home):
+            return directory
+        ignored = await Git(top, environ).run("check-ignore", "--quiet", "--", f"{directory}/", ok=ANY_STATUS)
+        return top if ignored.status == 1 else directory
 
     async def create(
         self,
@@ -171,6 +187,17 @@ class Workspaces:
 
     async def descends(self, tree: Tree, environ: Mapping[str, str], newer: str, older: str) -> bool:
         return await history.descends_from(places.at_repo(tree.repo, environ), newer, older)
+
+    async def branch_with(
+        self, tree: Tree, environ: Mapping[str, str], commit: str, branches: Iterable[str]
+    ) -> str | None:
+        """Returns one of these branches that has the commit, or a squash of it, or else a remote branch that has it."""
+        git = places.at_repo(tree.repo, environ)
+        for branch in branches:
+            if (tip := await git.commit_of(HEADS + branch)) and await history.has_merged(git, tip, commit):
+                return branch
+        listing = ("for-each-ref", "--count=1", "--format=%(refname:lstrip=2)", "--contains", commit, "refs/remotes")
+        return await git.line(*listing) or None
 
     async def replacing(self, tree: Tree, environ: Mapping[str, str], new: str, old: str, message: str) -> str:
         return await history.replacing(places.at_repo(tree.repo, environ), new, old, message)

@@ -18,4 +18,5 @@ from roost.api.routes import (  # noqa: F401
     supervisor,
     terminals,
     tokens,
+    turns,
 )

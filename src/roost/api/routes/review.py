@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from roost.api.http.routing import Environ, Key, Timeout, route
+from roost.api.http.routing import Environ, Key, Natural, Timeout, route
 from roost.core.models import Dollars
 from roost.core.names import check_label, new_id
 from roost.core.quantities import moment
@@ -34,15 +34,17 @@ class _DiffQuery(Struct):
     into: str | None = None
     path: Annotated[list[str], Meta(description="Only this file, folder or glob. It may be repeated.")] = []
     since_review: Annotated[bool, Meta(description="Only what has changed since a diff was last marked.")] = False
+    turn: Annotated[Natural | None, Meta(description="Only what this turn changed.")] = None
     mark: Annotated[bool, Meta(description="Count a whole diff as reviewed. It takes a full token.")] = False
 
 
 @route("GET", "/api/agents/{name}/diff", scopes=("read", "mcp"))
 async def get_diff(supervisor: Supervisor, name: str, query: _DiffQuery, caller: Token) -> Diff:
-    """What merging an agent would bring, its uncommitted and untracked work included."""
+    """What merging an agent would bring, its uncommitted and untracked work included; or what one turn changed."""
     return await supervisor.diffs.of(
         name,
         patch=query.patch,
+        turn=query.turn,
         into=query.into,
         paths=query.path,
         since_review=query.since_review,

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from roost.builtin.llm.lines import WEIGHT_PER_TOKEN, max_document_chars, weight_of
 from roost.builtin.llm.models import ModelCall, Models, destination
 from roost.builtin.memory import notes, transcript
-from roost.builtin.memory.files import add_history, read_memory, update_memory
+from roost.builtin.memory.files import add_history, change_between, read_memory, update_memory
 from roost.core.driver import Chat, OverBudget, Payer
 from roost.core.errors import RoostError
-from roost.core.events import EpochStarted, MemoryConsolidated, MemoryFailed
+from roost.core.events import EpochStarted, MemoryChange, MemoryConsolidated, MemoryEdited, MemoryFailed
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.text import clipped, one_line
 from roost.credentials.redactor import Redactor
@@ -96,9 +96,10 @@ class Consolidation:
         heading, text = self._heading(time.time()), clipped(excerpt, _EXCERPT_CHARS)
         try:
             async with self._files_lock:
-                await asyncio.to_thread(add_history, self._request.files, heading, source, text)
+                history = await asyncio.to_thread(add_history, self._request.files, heading, source, text)
         except ValueError as error:
             raise await self._failed(ConsolidationError, error) from None
+        await self._request.chat.record(MemoryEdited(MemoryChange(history=history)))
 
     @property
     def _summary(self) -> str:
@@ -134,10 +135,10 @@ class Consolidation:
                     return
                 try:
                     async with self._files_lock:
-                        await asyncio.to_thread(self._write, part, memory, shown, noted)
+                        change = await asyncio.to_thread(self._write, part, memory, shown, noted)
                 except ValueError as error:
                     raise await self._failed(ConsolidationError, error, **response.spent) from None
-                await self._commit(MemoryConsolidated(part.through, noted.summary, **response.spent))
+                await self._commit(MemoryConsolidated(part.through, noted.summary, change=change, **response.spent))
         except ModelError as failure:
             if failure.kind != "overflow" or self._context_size <= _MIN_CONTEXT_SIZE:
                 kind = _RefusedError if failure.kind in ("fatal", "too_large") else ConsolidationError
@@ -159,10 +160,12 @@ class Consolidation:
             Payer(agent_id, self._request.chat.name, None), resolved, prompt, weight_of(notes.INSTRUCTIONS + question)
         )
 
-    def _write(self, part: _Part, memory: str, shown: str, noted: notes.Notes) -> None:
-        forgotten = "".join(f" Forgotten: {line}" for line in noted.forget)
-        add_history(self._request.files, self._heading(part.time), part.source, noted.history + forgotten)
-        update_memory(self._request.files, memory, shown, noted.remember, noted.forget)
+    def _write(self, part: _Part, memory: str, shown: str, noted: notes.Notes) -> MemoryChange:
+        files, forgotten = self._request.files, "".join(f" Forgotten: {line}" for line in noted.forget)
+        history = add_history(files, self._heading(part.time), part.source, noted.history + forgotten)
+        before = read_memory(files)
+        update_memory(files, memory, shown, noted.remember, noted.forget)
+        return change_between(before, read_memory(files), history)
 
     async def _commit(self, done: MemoryConsolidated) -> None:
         await self._request.chat.record(done)

@@ -9,10 +9,11 @@ import filecmp
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import BinaryIO, NamedTuple
 
 from roost.core import limits
+from roost.core.events import MemoryChange
 from roost.core.text import NOT_TEXT, folded, sniff
 from roost.home.files import read_text
 from roost.home.layout import AgentFiles
@@ -59,16 +60,41 @@ def update_memory(files: AgentFiles, before: str, shown: str, remember: Sequence
     seen = _normalized_lines(shown)
     removable = seen - {""} - {_normalized(line) for line in remember}
     if unwanted := {_normalized(line) for line in forget} & removable:
-        _remove_lines(os.path.realpath(files.memory), unwanted)
+        _remove_lines(files.memory, lambda line: _normalized(line) in unwanted)
     known = seen | (_normalized_lines(read_memory(files)) - _normalized_lines(before)) | {""}
     new = {_normalized(line): line for line in remember if _normalized(line) not in known}
     if new:
         _append(files.memory, "".join(f"- {_BULLET.sub('', line)}\n" for line in new.values()))
 
 
-def add_history(files: AgentFiles, heading: str, source: str, text: str) -> None:
-    """Adds a paragraph on one line, so that grep shows all of it with its date. Each `source` is added once."""
-    _append(files.history, f"{heading} {' '.join(text.split())} ({source})\n\n", unless=f" ({source})")
+def add_history(files: AgentFiles, heading: str, source: str, text: str) -> str:
+    """Adds and returns a paragraph on one line, so that grep shows it with its date. Each `source` is added once."""
+    paragraph = f"{heading} {' '.join(text.split())} ({source})"
+    _append(files.history, f"{paragraph}\n\n", unless=f" ({source})")
+    return paragraph
+
+
+def change_between(before: str, after: str, history: str = "") -> MemoryChange:
+    def only_in(text: str, other: str) -> tuple[str, ...]:
+        known = _normalized_lines(other) | {""}
+        return tuple(line for line in text.splitlines() if _normalized(line) not in known)
+
+    return MemoryChange(only_in(after, before), only_in(before, after), history)
+
+
+def replay(files: AgentFiles, change: MemoryChange, *, undo: bool) -> None:
+    """Makes a change again, or takes it back. Other lines stay, so it is safe to repeat."""
+    added, removed = (change.removed, change.added) if undo else (change.added, change.removed)
+    if removed:
+        unwanted = set(map(_normalized, removed))
+        _remove_lines(files.memory, lambda line: _normalized(line) in unwanted)
+    known = _normalized_lines(read_memory(files))
+    if new := [line for line in added if _normalized(line) not in known]:
+        _append(files.memory, "".join(f"{line}\n" for line in new))
+    if change.history and undo:
+        _remove_lines(files.history, lambda line: line.strip() == change.history)
+    elif change.history:
+        _append(files.history, f"{change.history}\n\n", unless=change.history)
 
 
 def _normalized_lines(text: str) -> set[str]:
@@ -79,10 +105,10 @@ def _normalized(line: str) -> str:
     return " ".join(folded(_BULLET.sub("", line)).split()).rstrip(".")
 
 
-def _remove_lines(path: str, unwanted: set[str]) -> None:
+def _remove_lines(path: str, is_unwanted: Callable[[str], bool]) -> None:
     try:
-        if os.path.exists(path) and (content := textfile.load(path)):
-            kept = [line for line in content.text.splitlines(keepends=True) if _normalized(line) not in unwanted]
+        if os.path.exists(path := os.path.realpath(path)) and (content := textfile.load(path)):
+            kept = [line for line in content.text.splitlines(keepends=True) if not is_unwanted(line)]
             textfile.save(path, content._replace(text="".join(kept)))
     except (OSError, textfile.ToolError) as error:
         raise ValueError(f"{path}: {getattr(error, 'strerror', error)}") from None

@@ -66,6 +66,13 @@ class ConsolidationScheduler:
         backoff = self._backoffs.get(_key(chat))
         return [f"its memory could not be updated: {backoff.error}"] if backoff and backoff.failures > 1 else []
 
+    async def settle(self, agent_id: str) -> None:
+        """Returns once none of the agent's consolidations is running. One that takes too long is cancelled."""
+        if tasks := [task for (owner, _), task in self._running.items() if owner == agent_id]:
+            await asyncio.wait(tasks, timeout=_WAIT_TIMEOUT_S)
+            self.halt(agent_id)
+            await asyncio.wait(tasks)
+
     def halt(self, agent_id: str) -> None:
         for (owner, _), task in self._running.items():
             if owner == agent_id:

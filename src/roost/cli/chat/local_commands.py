@@ -11,6 +11,7 @@ from roost.core.slash_commands import COMMANDS, command_in
 _LOCAL = {
     "/help": "List commands and keys",
     "/attach": "Send FILE with the next message",
+    "/undo": "Undo the last turn: its files and its part of the conversation",
     "/exit": "Leave; work goes on",
 }
 KEYS = {

@@ -8,6 +8,7 @@ from typing import cast
 from roost.cli.chat.local_commands import attachable, local_command
 from roost.cli.render import output
 from roost.cli.render.receipts import print_outcome
+from roost.cli.render.rewinds import describe
 from roost.client.blocking import Fleet
 from roost.core import limits, text
 from roost.core.errors import RoostError
@@ -20,6 +21,10 @@ def converse(fleet: Fleet, name: str, chat: str) -> int:
         match local_command(line):
             case ("/exit", _):
                 break
+            case ("/undo", _):
+                rewind = fleet.rewind(name, chat=chat)
+                output.remark("\n".join(describe(rewind)))
+                output.warn(rewind.warnings)
             case ("/attach", path):
                 attached.append(attachable(path, attached))
             case _ if line.strip():

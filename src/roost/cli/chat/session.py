@@ -15,6 +15,7 @@ from roost.cli.chat.transcript import Transcript
 from roost.cli.render import output
 from roost.cli.render.narration import SETTLED_ELSEWHERE
 from roost.cli.render.request_prompt import TYPED_AHEAD_S, decision
+from roost.cli.render.rewinds import describe
 from roost.client.environment import is_down
 from roost.client.fleet import AsyncFleet
 from roost.client.watching import watching
@@ -96,6 +97,8 @@ class ChatSession:
             case ("/help", _):
                 self._page.explain(commands(hosted=self._hosted))
                 self._page.explain(KEYS)
+            case ("/undo", _):
+                self._outbox.put_nowait(self._undo)
             case ("/attach", path):
                 self._outbox.put_nowait(partial(self._attach, path))
             case _ if request and not command_in(text, hosted=self._hosted):
@@ -157,6 +160,13 @@ class ChatSession:
     async def _attach(self, path: str) -> None:
         self._attached.append(await asyncio.to_thread(attachable, path, self._attached))
         self._page.note(f"{self._attached[-1]} goes with your next message.")
+
+    async def _undo(self) -> None:
+        rewind = await self._fleet.rewind(self._agent.name, chat=self._chat)
+        for line in describe(rewind):
+            self._page.note(line)
+        for warning in rewind.warnings:
+            self._page.warn(warning)
 
     async def _send(self, text: str) -> None:
         attach: list[str] = []

@@ -10,6 +10,7 @@ from roost.cli.commands import completion
 from roost.cli.render import output
 from roost.cli.render.output import json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
+from roost.core.names import split_turn
 from roost.core.text import printable_lines
 from roost.core.trees import Diff, DiffPart
 
@@ -28,14 +29,21 @@ _STYLES: list[tuple[tuple[str, ...], dict[str, Any]]] = [
 @click.option("--stat", is_flag=True, help="Only the files, and how much changed in each.")
 @click.option("--since-review", is_flag=True, help="Only what has changed since you last saw its whole diff.")
 @click.option("--into", metavar="BRANCH", help="Default: the branch that the agent was spawned from.")
+@click.option("--turn", type=click.IntRange(0), metavar="N", help="Only what turn N changed. NAME@N is the same.")
 @json_flag
-def diff(name: str, paths: tuple[str, ...], stat: bool, since_review: bool, into: str | None, as_json: bool) -> None:
+def diff(
+    name: str, paths: tuple[str, ...], stat: bool, since_review: bool, into: str | None, turn: int | None, as_json: bool
+) -> None:
     """Show what merging an agent would bring, its uncommitted and untracked work included.
 
     The unmerged work of those that it came after is shown first, under their names.
     PATHS are files, folders or globs, from the top of the repository.
     """
-    fleet = Fleet()
+    fleet, (name, turn) = Fleet(), split_turn(name, turn)
+    if turn is not None:
+        changes = fleet.diff(name, patch=not stat, into=into, paths=paths, since_review=since_review, turn=turn)
+        report(changes, as_json, _stats if stat else _patch)
+        return
     agent = fleet.agent(name, prefix=True)
     changes = fleet.diff(agent.name, patch=not stat, into=into, paths=paths, since_review=since_review, mark=True)
     report(changes, as_json, _stats if stat else _patch)

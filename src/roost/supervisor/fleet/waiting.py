@@ -20,7 +20,7 @@ from roost.supervisor.work.states import WorkStates
 _SETTLING_EVENTS = {
     *(e.MessageEnded.type, e.MessageBlocked.type, e.RequestOpened.type),
     *(e.AgentStopped.type, e.StateChanged.type, e.TurnEnded.type, e.UsageReported.type, STALLED),
-    *(e.WorkSaved.type, e.WorkNotSaved.type),
+    *(e.WorkSaved.type, e.WorkNotSaved.type, e.CheckpointSaved.type, e.CheckpointFailed.type),
 }
 _COST_WAIT_S = 1.0
 _SAVE_WAIT_S = 60.0

@@ -61,6 +61,7 @@ class HostedDriver:
             turn.admit()
             program = program or await self._programs.open(turn.agent_id, turn.message_id)
             await self._programs.push_files(program, turn.resolved)
+            await turn.before_writing()
             handed_to = program.handle.incarnation
             await turn.record(e.MessageHanded(handed_to))
         if not program or program.handle.incarnation != handed_to:

@@ -117,8 +117,12 @@ def _start(db: Queries, message: MessageRow, outputs: str, is_for_prose: bool) -
     text, sent = queued.text, ""
     if queued.after and is_for_prose:
         text += dependencies.replies_before(db, message, outputs)
+    agent = lookup.agent(db, message.agent)
+    note = agent.note_for(message.chat)
     if not message.kind_traits.runs_in_worker:
-        sent = stamp(lookup.agent(db, message.agent).resolved, message.chat, origin)
+        sent = stamp(agent.resolved, message.chat, origin) + (f"\n{note}" if note else "")
+    elif note and is_for_prose:
+        text += f"\n\n{note}"
     return e.MessageStarted(text, sent, queued.attachments, queued.command)
 
 

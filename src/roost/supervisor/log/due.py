@@ -4,18 +4,16 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
-from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.store.work import Due, WorkRows
+from roost.store.work import DUE_KINDS, Due, WorkRows
 from roost.system.background import Background
 
 # A handler must be safe to repeat. The change that it returns is committed together with the removal of the due row.
 Handler = Callable[[Due], Awaitable[Callable[[Transaction], object]]]
 
-_CAUSES = (e.SaveDue.type, e.MergeDue.type)
 _RETRY_S = 1.0
 
 log = logging.getLogger(__name__)
@@ -41,7 +39,7 @@ class DueWork:
         await self._background.cancel()
 
     def on_event(self, event: EventRow) -> None:
-        if event.type in _CAUSES:
+        if event.type in DUE_KINDS:
             self._wake(event.agent_id)
 
     def is_pending(self, agent_id: str) -> bool:

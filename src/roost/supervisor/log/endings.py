@@ -184,7 +184,7 @@ def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, reported_t
     `reported_to` holds the parent messages that need no report.
     """
     expire_requests(db, message.agent_id, message.id)
-    if message.resolved_json and message.resolved.tree:  # it has run
+    if message.has_checkpoint or (message.resolved_json and message.resolved.tree):  # it has run
         db.emit(message, e.SaveDue())
     db.emit(message, ended)
     if message.parent_id and message.parent_id not in reported_to:

@@ -10,11 +10,13 @@ from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError, suggest
 from roost.core.tools import hint_of
+from roost.core.turns import covers
 from roost.core.views import Entry, Event
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
+from roost.store.turns import TurnRows
 from roost.supervisor.log import lookup
 
 _SHOWN: tuple[type[e.EventData], ...] = (
@@ -69,6 +71,7 @@ def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> 
                 role="user", text=text, time=message.created_at, message=message.id, chat=message.chat, status="queued"
             )
     kinds: tuple[type[e.EventData], ...] = (*_SHOWN, e.ToolFinished) if tools else _SHOWN
+    undone = TurnRows(db).undone_conversation(agent_id)
     for event in db.events_backwards(agent_id, chat, kinds):
         if not (event.message_id and event.chat):
             continue  # what a person did in the terminal, outside any message
@@ -92,5 +95,12 @@ def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> 
             case _:
                 continue
         yield Entry(
-            role=role, text=text, time=event.time, message=event.message_id, chat=event.chat, status=status, tool=tool
+            role=role,
+            text=text,
+            time=event.time,
+            message=event.message_id,
+            chat=event.chat,
+            status=status,
+            tool=tool,
+            undone=covers(undone, event.chat, event.seq),
         )

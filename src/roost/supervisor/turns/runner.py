@@ -89,6 +89,7 @@ class TurnRunner:
 
     async def _check(self, turn: RunningTurn) -> None:
         """Takes in any work of dependencies that a conflict had kept out, then runs the agent's check."""
+        await turn.before_writing()
         taken = await self._intake.after_reply(turn.message) if turn.resolved.tree else None
         if taken or not turn.resolved.spec.check:
             is_over = await turn.write(lambda db: endings.end_intake(db, turn.message_id, taken))

@@ -19,6 +19,7 @@ from roost.supervisor.log import replies
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
 from roost.supervisor.turns.turn import RunningTurn
+from roost.supervisor.work.checkpoints import Checkpoints
 from roost.supervisor.work.intake import Intake
 from roost.supervisor.work.preflight import Preflights, failure_warning
 from roost.supervisor.work.worktrees import Worktrees
@@ -74,6 +75,8 @@ class WorkspaceSteps:
                 lambda turn: turn.resolved.tree, lambda turn: self._worktrees.prepare(turn.agent_id, turn.resolved)
             ),
             TurnStep(_may_need_a_preflight, self._preflight),
+            # Even if it writes nothing, the turn ends with other files than the one before it.
+            TurnStep(lambda turn: turn.message.must_take_in and turn.resolved.tree, RunningTurn.before_writing),
         ]
 
     async def _ensure_directory(self, turn: RunningTurn) -> None:
@@ -91,7 +94,7 @@ class WorkspaceSteps:
         await turn.retrying(lambda: replies.save(self._store, message_ids, outputs))
 
     async def _await_due_work(self, turn: RunningTurn) -> None:
-        with turn.waiting("its earlier work to be saved or merged"):
+        with turn.waiting("its earlier work to be saved, merged or rewound"):
             await self._due.finished([turn.agent_id])
 
     async def _take_in_dependencies(self, turn: RunningTurn) -> None:
@@ -130,6 +133,11 @@ class WorkspaceSteps:
         turn.activity = None
         if not result.passed:
             await turn.record(e.MessageWarned((failure_warning(check, result),)))
+
+
+async def save_first_checkpoint(checkpoints: Checkpoints, turn: RunningTurn) -> None:
+    if events := await turn.retrying(lambda: checkpoints.before(turn.message)):
+        await turn.record(*events)
 
 
 def _may_need_a_preflight(turn: RunningTurn) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from roost.core import events as e
 from roost.core.errors import RoostError
@@ -85,12 +85,13 @@ class Saves:
         await self._states.after_save(agent.id)
         return commit
 
-    async def carry_out(self, due: Due, cancelled: Callable[[int], Awaitable[None]]) -> Callable[[Transaction], object]:
-        """Performs a save that is due, and returns the function that logs its outcome.
+    async def stop_if_halted(self, agent: AgentRow) -> None:
+        """Ends the worker of a stopped agent, so that nothing writes to the files that are about to be saved."""
+        if agent.halted:
+            await self._workers.stop(agent.id, "its agent was stopped")
 
-        `cancelled` waits until nothing is left running of what has been cancelled since the given event.
-        """
-        await cancelled(due.seq)
+    async def carry_out(self, due: Due) -> Callable[[Transaction], object]:
+        """Performs a save that is due, and returns the function that logs its outcome."""
         agent, message, may_have_changed, text = await self._store.read(lambda db: _read(db, due))
         if not (agent and agent.resolved.tree):
             return lambda db: None
@@ -115,8 +116,7 @@ class Saves:
             if message or agent.work:
                 await self._states.after_save(agent.id)
             return await git.tip_of(tree, environ) if message else None
-        if agent.halted:
-            await self._workers.stop(agent.id, "its agent was stopped")
+        await self.stop_if_halted(agent)
         try:
             return await self.save(agent, text)
         except RoostError as error:

@@ -27,6 +27,7 @@ from roost.home.ownership import agents_in
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
+from roost.store.turns import TurnRows
 from roost.supervisor.specs.defaults import A_PERSON, Origin
 from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.resolver import SpecResolver
@@ -37,6 +38,7 @@ from roost.supervisor.workers.provisioner import Provisioner
 from roost.system.background import to_the_end
 
 if TYPE_CHECKING:
+    from roost.workspaces.checkpoints.site import AgentSite, Stores
     from roost.workspaces.merging import MergeBuilder
     from roost.workspaces.transfer import GitWorker
     from roost.workspaces.workspaces import Workspaces
@@ -77,6 +79,35 @@ class Worktrees:
         from roost.workspaces.workspaces import Workspaces
 
         return Workspaces()
+
+    @cached_property
+    def checkpoints(self) -> "Stores":
+        return self.git.checkpoints(self._home.checkpoints)
+
+    async def site(
+        self, agent_id: str, resolved: ResolvedSpec, root: str | None = None, *, is_new: bool = False
+    ) -> "AgentSite":
+        """Returns the means to save and restore an agent's files. `root` is that of the checkpoints to work with.
+
+        The host itself may handle the files of an isolated agent that `is_new`, and so has yet to run.
+        """
+        from roost.workspaces.checkpoints.site import AgentSite
+        from roost.workspaces.requests import Site
+
+        tree, directory, has_repository = resolved.tree, resolved.spec.dir or "", True
+        worker = None if is_new else self.side_jobs.git_worker(agent_id, resolved)
+        if tree or resolved.spec.isolated:
+            top = tree.path if tree else resolved.root or directory
+        else:
+            try:
+                await self.check_trusted(root or directory)
+                top = root or await self.git.top_of(directory, self._home.path, resolved.host_environ)
+            except RoostError:
+                top, has_repository = root or directory, False
+        if root not in (None, top):
+            raise RoostError("conflict", f"it no longer works in {root}")
+        site = Site(top, directory, tree, self._home.path, has_repository)
+        return AgentSite(self.checkpoints, agent_id, site, resolved.host_environ, worker)
 
     @contextlib.asynccontextmanager
     async def draft(
@@ -125,7 +156,10 @@ class Worktrees:
             await self._clean_up_pending(agent_id, self._environments.default)
 
     async def erase(self, agent: AgentRow) -> None:
-        """Deletes the agent's directory, read-only folders included, and releases its worktree in the repository."""
+        """Deletes the agent's directory, read-only folders included, and releases its worktree and checkpoints."""
+        own = agent.resolved.tree.path if agent.resolved.tree else agent.resolved.spec.dir or ""
+        for root in {own, *await self._store.read(lambda db: TurnRows(db).roots(agent.id))}:
+            await self.checkpoints.release(root, agent.resolved.host_environ, agent.id)
         if agent.resolved.tree:
             await self.git.release(agent.resolved.tree, agent.resolved.host_environ)
         await self.git.delete(self._home.agent_dir(agent.id))
@@ -240,7 +274,10 @@ class Worktrees:
         """Deletes a new agent's files if it was never committed, and in any case removes its marker."""
         try:
             if not await self._store.read(lambda db: db.agent(agent_id)):
-                await self.git.discard(self._home.files(agent_id, None).worktree, environ)
+                files = self._home.files(agent_id, None)
+                await self.git.discard(files.worktree, environ)
+                for root in (files.worktree, files.workspace):  # a fork has checkpoints from the start
+                    await self.checkpoints.release(root, environ, agent_id)
                 await asyncio.to_thread(shutil.rmtree, self._home.agent_dir(agent_id), ignore_errors=True)
             await asyncio.to_thread(self._mark(agent_id).unlink)
         except (RoostError, OSError) as error:  # the mark stays, for the next start

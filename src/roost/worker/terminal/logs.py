@@ -3,11 +3,16 @@
 import contextlib
 import os
 from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
 
 import msgspec
 
 from roost.core import limits
+from roost.core.events import SessionIdentified
 from roost.core.state import State
+from roost.system.disk import write_whole
 from roost.worker.terminal.dialects import LoggedCall, load_dialect
 from roost.worker.terminal.turn_signals import TurnSignals
 
@@ -15,6 +20,25 @@ LIFETIMES_S: dict[State, float] = {"working": 15, "done": 120, "idle": 120}
 _ENDS_KEPT, _END_BYTES = 200, 200
 _READ_BYTES = 16 * limits.MIB
 _MALFORMED_ROW = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+def turns_until(dialect: str, rows: Iterable[bytes], moment: float) -> Iterator[bytes]:
+    """Yield the rows of a log up to the first turn that began after that time."""
+    reader = load_dialect(dialect)()
+    for line in rows:
+        with contextlib.suppress(*_MALFORMED_ROW):
+            reader.read_row(row := msgspec.json.decode(line), signals := TurnSignals())
+            if signals.log_began and datetime.fromisoformat(row["timestamp"]).timestamp() > moment:
+                return
+        yield line
+
+
+def put_in_place(session: SessionIdentified, env: Mapping[str, str], directory: str) -> None:
+    """Give a CLI the copy of a log that it is to resume, unless it has it. Raises OSError."""
+    place = load_dialect(session.dialect)().place_for_log(env, directory, session.id or "")
+    if session.is_a_copy and session.log and place and not os.path.exists(place):
+        os.makedirs(os.path.dirname(place), 0o700, exist_ok=True)
+        write_whole(place, Path(session.log).read_bytes(), synced=True, mode=0o600)
 
 
 class Log:

@@ -65,7 +65,7 @@ class TerminalSession:
         self._session_profile: str | None = None  # of a CLI that was typed into a shell
         self._log: logs.Log | None = None
         self._log_session: str | None = None
-        self._identified = (open_frame.resume.id, open_frame.resume.argv) if open_frame.resume else (None, ())
+        self._identified = open_frame.resume or e.SessionIdentified(None)
         self._first_prompt: object = None  # one that the CLI submitted by itself
         self._sought_log_at = self._exited_at = 0.0
         self._tasks: dict[str, str] = {}  # in the CLI's background
@@ -78,6 +78,8 @@ class TerminalSession:
         own = {"hook": self._on_hook, "report": self._on_report, hooks.REFUSALS: self._on_tool_result}
         handlers = {**own, **handlers_for(open_frame, outbox)}
         try:
+            if open_frame.resume:
+                logs.put_in_place(open_frame.resume, command.env, open_frame.dir)
             self._listener = HookListener(open_frame.socket, handlers)
             exited = console.pty.start(command.argv, open_frame.dir, command.env, children)
         except (OSError, ValueError) as error:
@@ -225,7 +227,7 @@ class TerminalSession:
         if name == "UserPromptSubmit":
             if not (console.has_had_input or self._session):
                 self._first_prompt = hook.prompt
-            self._found_session(hook.session_id)
+            self._found_session(hook.session_id, hook.transcript_path)
         elif name == "SessionStart" and hook.source == "clear":
             self._identify(None, ())
         dialect = console.profile.log if console.profile else None
@@ -279,20 +281,24 @@ class TerminalSession:
             written_at = now - max(0.0, time.time() - self._log.written_at)
             console.evidence.claim(Report("native:log", state, written_at, logs.LIFETIMES_S[state]))
             if not hooked:
-                self._found_session(self._log_session)
+                self._found_session(self._log_session, self._log.path)
 
-    def _found_session(self, session: str | None) -> None:
+    def _found_session(self, session: str | None, log: str | None) -> None:
         name, profile = self._console.profile_name, self._console.profile
         is_valid = session and is_session_id(session) and not session.startswith("-")
         if name and profile and profile.resume_args and session and is_valid:
             self._session_profile = None if self._console.launched_as else name
+            argv = self._identified.argv
             if session != self._session:
-                self._identify(session, launch.resume_argv(self._open_frame, name, session, self._first_prompt))
+                argv = launch.resume_argv(self._open_frame, name, session, self._first_prompt)
+            self._identify(session, argv, profile.log, log)
 
-    def _identify(self, session: str | None, argv: tuple[str, ...]) -> None:
-        if (session, argv) != self._identified:
-            self._session, self._identified = session, (session, argv)
-            self._outbox.note(e.SessionIdentified(session, argv))
+    def _identify(
+        self, session: str | None, argv: tuple[str, ...], dialect: str | None = None, log: str | None = None
+    ) -> None:
+        if (identified := e.SessionIdentified(session, argv, dialect, log)) != self._identified:
+            self._session, self._identified = session, identified
+            self._outbox.note(identified)
 
     def _note_activity(self, activity: Activity) -> None:
         self._console.signals.acted = True

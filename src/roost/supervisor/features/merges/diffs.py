@@ -7,11 +7,13 @@ from msgspec.structs import asdict, replace
 
 from roost.core import events as e
 from roost.core.diffs import only
+from roost.core.errors import RoostError
 from roost.core.trees import Diff, DiffPart
 from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
+from roost.supervisor.features.checkpoints.turn_diffs import TurnDiffs
 from roost.supervisor.features.merges import gates
 from roost.supervisor.log import lookup
 from roost.supervisor.masking.exits import masked_diff
@@ -25,7 +27,8 @@ if TYPE_CHECKING:
 class Diffs:
     """Works out what merging an agent would bring, with a part for each parent whose work comes along."""
 
-    def __init__(self, store: Store, redactor: Redactor, worktrees: Worktrees) -> None:
+    def __init__(self, store: Store, redactor: Redactor, worktrees: Worktrees, turns: TurnDiffs) -> None:
+        self._turns = turns
         self._redactor = redactor
         self._store = store
         self._worktrees = worktrees
@@ -35,6 +38,7 @@ class Diffs:
         name: str,
         *,
         patch: bool,
+        turn: int | None = None,
         into: str | None = None,
         paths: Sequence[str] = (),
         since_review: bool = False,
@@ -46,6 +50,10 @@ class Diffs:
             agent = lookup.agent(db, name)
             return agent, [parent for parent, _ in ancestors_of(db, agent.id)]
 
+        if turn is not None:
+            if into or since_review:
+                raise RoostError("invalid_input", "a turn is compared with the files before it; leave out the rest")
+            return await self._turns.of(name, turn, patch=patch, paths=paths)
         agent, parents = await self._store.read(read)
         for parent in parents:
             if parent.agent:

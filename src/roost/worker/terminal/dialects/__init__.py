@@ -50,6 +50,14 @@ class Dialect:
         """Return the conversation's id and the path of its log. Called only if the CLI runs without Roost's hooks."""
         return None
 
+    def place_for_log(self, env: Mapping[str, str], directory: str, session: str) -> str | None:
+        """Return where the CLI looks for the log of a conversation to resume.
+
+        Override it if the CLI can resume a copy of the first turns of a log under a new id, and each row that begins a
+        turn has a `timestamp`. A rewind then takes turns out of its conversation, and a fork takes them along.
+        """
+        return None
+
     def read_row(self, row: Row, signals: TurnSignals) -> State | None:
         """Record in `signals` what the row says about the turn, and return the state that it shows, if any.
 

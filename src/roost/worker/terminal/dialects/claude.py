@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import json
+import re
 from collections.abc import Mapping
 
 import msgspec
@@ -40,13 +41,16 @@ class Claude(Dialect):
         return ["--settings", json.dumps({"hooks": by_event})]
 
     def find_log(self, env: Mapping[str, str], session: str | None, pid: int) -> tuple[str, str] | None:
-        root = env.get("CLAUDE_CONFIG_DIR") or f"{env.get('HOME', '')}/.claude"
+        root = _config_dir(env)
         with (
             contextlib.suppress(OSError, msgspec.DecodeError, LookupError, TypeError),
             open(f"{root}/sessions/{pid}.json", "rb") as file,
         ):
             session = str(msgspec.json.decode(file.read(limits.MIB))["sessionId"])
         return largest_log(session, f"{glob.escape(root)}/projects/*/{glob.escape(session or '')}.jsonl")
+
+    def place_for_log(self, env: Mapping[str, str], directory: str, session: str) -> str | None:
+        return f"{_config_dir(env)}/projects/{re.sub('[^a-zA-Z0-9]', '-', directory)[:200]}/{session}.jsonl"
 
     def read_row(self, row: Row, signals: TurnSignals) -> State | None:
         if row["type"] == "system" and row.get("subtype") == "turn_duration":
@@ -88,6 +92,10 @@ class Claude(Dialect):
             signals.reply = text
             return signals.end_logged_turn()
         return "working"
+
+
+def _config_dir(env: Mapping[str, str]) -> str:
+    return env.get("CLAUDE_CONFIG_DIR") or f"{env.get('HOME', '')}/.claude"
 
 
 DIALECT = Claude

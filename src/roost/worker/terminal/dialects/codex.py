@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import astuple
 
@@ -48,6 +48,11 @@ class Codex(Dialect):
             digest = hashlib.sha256(canonical.encode()).hexdigest()
             trusted.append(f'"/<session-flags>/config.toml:{key}:0:0"={{trusted_hash="sha256:{digest}"}}')
         return [*arguments, "-c", f"hooks.state={{{','.join(trusted)}}}"]
+
+    def place_for_log(self, env: Mapping[str, str], directory: str, session: str) -> str | None:
+        """Codex finds a log by the id in its name. The date there is fixed, so that the place is always the same."""
+        root = env.get("CODEX_HOME") or f"{env.get('HOME', '')}/.codex"
+        return f"{root}/sessions/2025/01/01/rollout-2025-01-01T00-00-00-{session}.jsonl"
 
     def read_row(self, row: Row, signals: TurnSignals) -> State | None:
         if row["type"] == "turn_context":

@@ -1,0 +1,136 @@
+"""A bare repository that holds the checkpoints of one directory.
+
+Files are stored as they are on disk, with no filter and no change of line ends. Git knows only two modes, so a
+commit's message has those of the files that differ from them. The store of a worktree borrows the objects of the
+worktree's base commit and no others, since the user's `git gc` could take any other away.
+"""
+
+import asyncio
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from roost.core.trees import Diff
+from roost.system.disk import write_whole
+from roost.workspaces import bundles, changes, history
+from roost.workspaces.git import Git, Streams
+
+Modes = dict[str, Annotated[int, msgspec.Meta(ge=0, le=0o777)]]  # by path, in hexadecimal since it may not be text
+
+_SETTINGS = (
+    *("core.fileMode=true", "core.symlinks=true", "core.sparseCheckout=false", "core.splitIndex=false"),
+    *("core.untrackedCache=false", "core.protectNTFS=false", "index.sparse=false", "index.skipHash=true"),
+    *("core.fsync=added", "core.fsyncMethod=batch", "core.compression=1", "core.attributesFile=/dev/null"),
+    *("merge.renames=false", "merge.directoryRenames=false", "merge.renormalize=false", "merge.default=text"),
+)
+_AS_ON_DISK = b"* -text -filter -ident !eol !working-tree-encoding !merge\n"
+# With a fixed author and date, the same files give the same commit.
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "Roost"), ("EMAIL", "roost@localhost"), ("DATE", "@1 +0000"))
+}
+_REFS = "refs/roost/checkpoints"
+
+
+class Conflict(Exception):
+    """Changes could not be applied, because these files have been changed in the same places."""
+
+    def __init__(self, files: list[str]) -> None:
+        self.files = files
+
+
+def mode_key(path: str) -> str:
+    return os.fsencode(path).hex()
+
+
+@dataclass(frozen=True)
+class CheckpointStore:
+    """Makes, keeps, compares and combines checkpoints. Its caller runs one operation at a time."""
+
+    path: str
+    environ: Mapping[str, str]
+
+    @property
+    def own(self) -> Git:
+        """Returns a Git that sees no borrowed object, and so stores whatever it is given."""
+        return Git(self.path, self.environ).using(*_SETTINGS, GIT_DIR=self.path, **_IDENTITY)
+
+    async def git(self) -> Git:
+        """Returns a Git that can read whole checkpoints."""
+        try:
+            lender = await asyncio.to_thread(Path(self.path, "lender").read_text, "utf-8")
+        except FileNotFoundError:
+            return self.own
+        return bundles.borrowing(self.own, f"{lender}/objects")
+
+    async def create(self, sample_id: str, lender: str | None) -> None:
+        """Makes the store unless it exists. `sample_id` is any id of the repository's, for its hash function."""
+        if await asyncio.to_thread(os.path.exists, attributes := f"{self.path}/info/attributes"):
+            return
+        await asyncio.to_thread(os.makedirs, f"{self.path}/info", 0o700, exist_ok=True)
+        hashing = "sha256" if len(sample_id) == 64 else "sha1"
+        await self.own.run("init", "--quiet", "--bare", "--template=", f"--object-format={hashing}")
+        if lender:
+            await asyncio.to_thread(write_whole, f"{self.path}/lender", lender.encode(), synced=True)
+        await asyncio.to_thread(write_whole, attributes, _AS_ON_DISK, synced=True)
+
+    async def commit(self, tree: str, modes: Modes) -> str:
+        message = msgspec.json.encode(modes, order="sorted")
+        return await self.own.line("commit-tree", "--no-gpg-sign", tree, feed=message)
+
+    async def modes(self, commit: str) -> Modes:
+        message = (await self.own.run("cat-file", "commit", commit)).output.partition(b"\n\n")[2]
+        try:
+            return msgspec.json.decode(message, type=Modes)
+        except msgspec.DecodeError:  # an isolated agent may have written it
+            return {}
+
+    async def keep(self, agent_id: str, *commits: str) -> None:
+        """Holds the commits until the agent is released."""
+        updates = "".join(f"update {_REFS}/{agent_id}/{commit} {commit}\n" for commit in set(commits))
+        await self.own.run("update-ref", "--stdin", feed=updates.encode())
+
+    async def release(self, agent_id: str) -> bool:
+        """Frees what only this agent has kept. Returns whether any other agent still uses the store."""
+        refs = (await self.own.line("for-each-ref", "--format=%(refname)", _REFS)).split()
+        own = [ref for ref in refs if ref.startswith(f"{_REFS}/{agent_id}/")]
+        if own and own != refs:
+            await self.own.run("update-ref", "--stdin", feed="".join(f"delete {ref}\n" for ref in own).encode())
+            await asyncio.to_thread(Path(self.path, "state").unlink, missing_ok=True)  # it may name one of them
+            await (await self.git()).using("gc.packRefs=false").run("gc", "--quiet", "--prune=now")
+        return own != refs
+
+    async def diff(self, old: str, new: str, *, patch: bool) -> Diff:
+        return await changes.between(await self.git(), old, new, patch=patch)
+
+    async def write_patch(self, old: str, new: str, file: str) -> None:
+        """Writes a patch that `git apply` takes, binary files included."""
+        await asyncio.to_thread(os.makedirs, os.path.dirname(file), exist_ok=True)
+        with await asyncio.to_thread(open, file, "wb") as output:
+            await (await self.git()).run("diff-tree", "-p", "--binary", old, new, streams=Streams(output=output))
+
+    async def apply(self, onto: str, steps: Iterable[tuple[str, str]]) -> str:
+        """Returns `onto` with the changes from each old checkpoint to its new one. Raises Conflict."""
+        git = await self.git()
+        for old, new in steps:
+            if onto == old:
+                onto = new
+                continue
+            # Before git 2.40, merge-tree can be given its base only as the parent of both sides.
+            sides = [await history.commit(git, f"{side}^{{tree}}", [old], side) for side in (onto, new)]
+            if not (merged := await history.merge(git, *sides)).clean:
+                raise Conflict(merged.conflicts)
+            ours, before, after = [await self.modes(commit) for commit in (onto, old, new)]
+            changed = {key for key in before.keys() | after.keys() if before.get(key) == ours.get(key)}
+            modes = {key: mode for key, mode in ours.items() if key not in changed}
+            modes |= {key: mode for key, mode in after.items() if key in changed}
+            # Git has not stored those of the merged objects that the lender happens to have.
+            wanted = bundles.without_trees([merged.tree], [onto, new])
+            await git.run("pack-objects", "--quiet", "--revs", f"{self.path}/objects/pack/pack", feed=wanted)
+            onto = await self.commit(merged.tree, modes)
+        return onto
