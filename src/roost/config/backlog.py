@@ -1,6 +1,7 @@
 """Parses a backlog file: defaults at its top, and a [tasks.NAME] table for each task."""
 
 import os
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,15 +13,16 @@ from roost.core.errors import RoostError
 from roost.core.models import Dollars
 from roost.core.names import check_label, check_name
 from roost.core.parsing import parse
-from roost.core.spec import Spec
+from roost.core.races import attempts_of
+from roost.core.spec import Spec, change
 
 _OF_THE_RUN = ("run_budget_usd", "defaults", "tasks")
-_OF_A_TASK = ("task", "after")
+_OF_A_TASK = ("task", "after", "attempts")
 _SHARED = tuple(name for name in Spec.__struct_fields__ if name not in ("branch", "data_dir"))
 
 
 class BacklogTask(NamedTuple):
-    """One [tasks.NAME] table."""
+    """One [tasks.NAME] table, or one attempt of it."""
 
     name: str
     text: str
@@ -36,6 +38,14 @@ class Backlog(NamedTuple):
     budget_usd: float | None
     defaults: dict[str, Any]
     tasks: list[BacklogTask]
+    races: dict[str, str]  # the race of each task that is an attempt
+
+    def table_of(self, name: str) -> str:
+        return self.races.get(name, name)
+
+    def at(self, name: str, *keys: str) -> AbstractContextManager[None]:
+        """Give the errors that are raised inside the line of this task."""
+        return self.file.at("tasks", self.table_of(name), *keys)
 
 
 class _Run(msgspec.Struct):
@@ -60,7 +70,38 @@ def parse_backlog(path: str, source: str) -> Backlog:
             with file.at("tasks", name):
                 raise RoostError("invalid_input", f"{name} and {twin.name} differ only in case; rename one")
         tasks[name.lower()] = _task(file, path, name)
-    return Backlog(file, group, run.run_budget_usd, beside(path, defaults), _in_order(file, tasks))
+    ordered, races = [], {}
+    for task in _in_order(file, tasks):
+        if "attempts" not in file.table_at("tasks", task.name):
+            ordered.append(task)
+            continue
+        with file.at("tasks", task.name, "attempts"):
+            for attempt in _attempts(file, path, task, defaults):
+                if twin := tasks.get(attempt.name.lower()):
+                    raise RoostError(
+                        "invalid_input", f"{twin.name} is a task and an attempt of {task.name}; rename one"
+                    )
+                ordered.append(attempt)
+                races[attempt.name] = task.name
+            if len(tasks) + len(races) - len(set(races.values())) > limits.BACKLOG_TASKS:
+                raise RoostError("too_large", f"with its attempts it has over {limits.BACKLOG_TASKS} tasks; split it")
+    return Backlog(file, group, run.run_budget_usd, beside(path, defaults), ordered, races)
+
+
+def _attempts(file: TomlFile, path: str, race: BacklogTask, defaults: dict[str, Any]) -> list[BacklogTask]:
+    """Return a task for each attempt of a race. Each has an equal share of its budget, unless it has its own."""
+    given = file.table_at("tasks", race.name)["attempts"]
+    if isinstance(given, list) and all(isinstance(own, dict) for own in given):
+        for own in given:
+            change(Spec(), own)
+        given = [beside(path, own) for own in given]
+    elif type(given) is not int:
+        raise RoostError("invalid_input", 'attempts: give a number, or tables such as [{model = "…"}, {model = "…"}]')
+    shared = {key: value for key, value in race.fields.items() if key != "budget_usd"}
+    each = attempts_of(race.name, shared, given)
+    budget_usd = change(Spec(), {"budget_usd": (defaults | race.fields).get("budget_usd")}).budget_usd
+    share = {} if budget_usd is None else {"budget_usd": budget_usd / len(each)}
+    return [race._replace(name=name, fields=share | fields) for name, fields in each.items()]
 
 
 def _task(file: TomlFile, path: str, name: str) -> BacklogTask:

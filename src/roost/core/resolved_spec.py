@@ -33,10 +33,15 @@ class ResolvedSpec(msgspec.Struct, frozen=True):
     host_path: str | None = None  # in isolation: its PATH, without the places that it could put a program in
     blueprint: Pinned | None = None
     sources: dict[str, str] = {}  # where each spec field that is not at its default came from
-    run: str | None = None  # the run of a backlog whose budget it shares
+    run: str | None = None  # the run of a backlog, or the race, whose budget it shares
     applied: dict[str, Any] | None = None  # the fields that its backlog file had for it
     race: str | None = None  # the name of the race that it is an attempt in
+    attempts: tuple[str, ...] = ()  # the ids of that race's agents; one that is not among them is in no race
     fallbacks: tuple[Endpoint, ...] = ()  # those of the models in its spec's `fallback`
+
+    def in_race_of(self, old: "ResolvedSpec") -> "ResolvedSpec":
+        """Return this changed spec with the race that the agent was in."""
+        return msgspec.structs.replace(self, race=old.race, attempts=old.attempts)
 
     @property
     def host_environ(self) -> dict[str, str]:

@@ -16,12 +16,15 @@ class BaseCheck(NamedTuple):
 
 
 class BacklogRun(NamedTuple):
-    """The tasks that a backlog file has added while none of its earlier ones was open, and those added since."""
+    """The tasks that a backlog file has added while none of its earlier ones was open, and those added since.
+
+    The attempts that `race` has started under one budget are a run too.
+    """
 
     id: str
     group: str
     budget_usd: float | None
-    file: str  # its real path
+    file: str  # its real path; empty for a race
 
 
 class RepoRows:
@@ -50,7 +53,9 @@ class RepoRows:
         return BacklogRun(*self._db.execute("SELECT * FROM runs WHERE id = ?", (run_id,)).fetchone())
 
     def last_run(self, group: str) -> BacklogRun | None:
-        row = self._db.execute("SELECT * FROM runs WHERE grp = ? ORDER BY rowid DESC LIMIT 1", (group,)).fetchone()
+        """Returns the last run that a file has begun in the group."""
+        sql = "SELECT * FROM runs WHERE grp = ? AND file != '' ORDER BY rowid DESC LIMIT 1"
+        row = self._db.execute(sql, (group,)).fetchone()
         return BacklogRun(*row) if row else None
 
     def save_run(self, run: BacklogRun) -> None:

@@ -49,7 +49,7 @@ LEFT_OUT = {
     "down": "ends the server",
     "restart": "ends the server",
     "agent_updates": "never ends",
-    **dict.fromkeys(("init", "trust", "apply"), "take paths and commands"),
+    **dict.fromkeys(("init", "trust", "apply", "race"), "take paths and commands"),
     **dict.fromkeys(("open_web", "close_web"), "open and close ports"),
     **dict.fromkeys(("sign_in", "sign_out"), "need a browser's code or cookie"),
     "attach": "is a WebSocket",

@@ -1,12 +1,12 @@
-"""A repository's roost.toml, and backlog files."""
+"""A repository's roost.toml, backlog files, and races."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from roost.api.http.routing import Environ, WithSpec, route
+from roost.api.http.routing import Environ, MessageText, Name, WithSpec, route
 from roost.core import limits
-from roost.core.views import BacklogPlan, RepoSetup, TrustedFile
+from roost.core.views import BacklogPlan, Receipt, RepoSetup, TrustedFile
 from roost.supervisor.app import Supervisor
 
 _Directory = Annotated[str, Meta(description="An absolute path in the repository.")]
@@ -53,3 +53,21 @@ class Applying(Struct):
 async def apply(supervisor: Supervisor, body: Applying) -> BacklogPlan:
     """Run the preflight, and then add the new tasks and update the queued ones, all or none."""
     return await supervisor.backlogs.apply(body.file, body.text, body.dir, body.environ, dry_run=body.dry_run)
+
+
+class Racing(WithSpec):
+    """A task, and any spec fields for all of its attempts. `budget_usd` is for all of them together."""
+
+    text: MessageText
+    name: Name
+    attempts: Annotated[
+        int | list[dict[str, Any]], Meta(description="How many, or the spec fields of each.", examples=[3])
+    ]
+    environ: Environ = None
+
+
+@route("POST", "/api/races", 202)
+async def race(supervisor: Supervisor, body: Racing) -> list[Receipt]:
+    """Give one task to new agents NAME-1, NAME-2 and so on, all or none. A repeat returns the same receipts."""
+    tasks = await supervisor.backlogs.races.start(body.name, body.text, body.attempts, body.spec, body.environ)
+    return [supervisor.statuses.receipt(task) for task in tasks]

@@ -39,6 +39,7 @@ def merge(names: Sequence[str], group: str | None, as_json: bool, **options: Any
 
     Each result is built and checked aside. Unless all is well, the target and your checkout stay as they are.
     The queue goes on if you press Ctrl-C; `roost stop` ends it. [merge] in roost.toml gives defaults.
+    Of a race, --group takes the best attempt. Merging an attempt moves its rivals to the trash.
     """
     rows = _run_queue(Fleet(), names, {**options, "group": group, "key": new_id("q")})
     if as_json:

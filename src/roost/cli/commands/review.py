@@ -26,7 +26,7 @@ _MAX_NAMED = 5
 def review(group: str | None, everyone: bool, as_json: bool) -> None:
     """Show what has become of each task, and what to run next.
 
-    It also predicts conflicts, with the target branch and between tasks.
+    It also predicts conflicts, with the target branch and between tasks. The attempts of a race are ranked.
     """
     group = None if everyone else group
     report(Fleet().review(group), as_json, lambda rows: print_review(rows) if rows else remark("there are no tasks"))
@@ -34,7 +34,12 @@ def review(group: str | None, everyone: bool, as_json: bool) -> None:
 
 def print_review(rows: list[TaskReview]) -> None:
     width = output.terminal_size().columns - 2 if sys.stdout.isatty() else 500
-    header, *lines = output.table_lines(_HEADER, list(map(_cells, rows)), sys.stdout, fit=False)
+    headings, cells = list(_HEADER), [list(_cells(row)) for row in rows]
+    if any(row.race for row in rows):
+        headings.insert(1, "RANK")
+        for row, its_cells in zip(rows, cells, strict=True):
+            its_cells.insert(1, row.rank or "-")
+    header, *lines = output.table_lines(headings, cells, sys.stdout, fit=False)
     click.echo(header)
     for row, line in zip(rows, lines, strict=True):
         click.echo(line)
@@ -73,8 +78,11 @@ def _total(rows: list[TaskReview]) -> str:
     cost = f"{output.dollars(known := sum(row.known_usd for row in rows))} in all"
     if any(row.cost_usd is None for row in rows):
         cost = f"at least {cost}" if known else "their cost is unknown"
-    summary = f"{sum(row.ready for row in rows)} of {counted(len(rows), 'task')} ready to merge; {cost}."
-    groups = {row.group for row in rows if row.outcome == "ok" and row.work in ("unmerged", "conflicts", "stale")}
+    tasks = {row.race or row.agent: row for row in reversed(rows)}.values()  # a race counts as its best attempt
+    summary = f"{sum(row.ready for row in tasks)} of {counted(len(tasks), 'task')} ready to merge; {cost}."
+    if any(row.race and row.ready for row in rows):
+        summary += " Merging one attempt of a race moves the others to the trash."
+    groups = {row.group for row in tasks if row.outcome == "ok" and row.work in ("unmerged", "conflicts", "stale")}
     if len(groups) != 1 or not (group := groups.pop()):
         return summary
     return (

@@ -18,6 +18,8 @@ _PROBLEMS = {
     "weakened": "the check passes only with its changes to these files",
     "stale": "work that it built on has changed",
     "removed": "it was removed with its work unmerged",
+    "lost": "only one attempt of a race may land",
+    "undecided": "it is an attempt that has not won its race",
     "secret": "its commits hold a secret, in these files",
     "hook": "the repository's commit hooks refuse it",
 }
@@ -25,6 +27,8 @@ _FIX = "`roost {command} {name} --fix` hands this back to the agent"
 _ADVICE = {
     "working": "`roost wait {name}`, and try again.",
     "unfinished": "`roost retry {name}` runs it again; `roost {command} {name}` takes it as it is.",
+    "lost": "`roost {command} {name} --anyway` takes it as well.",
+    "undecided": "Settle the race first: `roost review` ranks its attempts, and `roost {command} NAME` takes one.",
     "closed": "`roost pr {name}` opens another.",
     "failed": "`roost retry {name}` runs it again; `roost {command} {name} --anyway` takes it as it is.",
     "weakened": "`roost {command} {name} --anyway` accepts them; " + _FIX + ".",
@@ -61,5 +65,5 @@ def explain(outcome: Merge | Push) -> None:
 def in_brief(outcome: Merge | Push) -> str:
     """Explain it in one cell of a table."""
     whose = f"because of {outcome.stopped_by}: " if outcome.stopped_by else ""
-    details = outcome.output if outcome.status in ("error", "failed") else ", ".join(outcome.files)
+    details = outcome.output if outcome.status in ("error", "failed", "working", "lost") else ", ".join(outcome.files)
     return f"{whose}{problem_of(outcome)}{': ' + details if details else ''}"

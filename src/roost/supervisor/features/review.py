@@ -21,9 +21,11 @@ from roost.store.store import Store
 from roost.store.totals import TaskTotals, totals_of
 from roost.store.work import WorkRows
 from roost.supervisor.fleet.status import AgentRecords, Statuses
+from roost.supervisor.log import races
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.log.endings import WEAKENED
 from roost.supervisor.work.preflight import FAILS_ON_THE_BASE
+from roost.supervisor.work.ranking import ranked
 from roost.supervisor.work.states import WorkStates
 from roost.supervisor.work.verdicts import check_of
 from roost.supervisor.work.worktrees import Worktrees
@@ -45,6 +47,15 @@ class _Task(NamedTuple):
     failed_parent: str | None
     builds_on: list[str]  # ids
     footprint: Footprint
+
+
+class _Place(NamedTuple):
+    """Where an attempt stands in its race."""
+
+    race: str
+    attempts: tuple[str, ...]  # ids
+    rank: int
+    has_lost: bool
 
 
 class Reviews:
@@ -75,11 +86,16 @@ class Reviews:
             problems |= await self._states.judge_all(await self._outdated(batch))
             tasks += await self._store.read(partial(_read_all, agent_ids=ids))
         clashes = await asyncio.to_thread(_conflicts_between, tasks)
+        places = await self._store.read(partial(_places, agents=[task.records.agent for task in tasks]))
         rows = []
-        for task in tasks:
+        for task in _with_races_ranked(tasks, places):
             agent = task.records.agent
             problem = [f"its work could not be looked at: {problems[agent.id]}"] if agent.id in problems else []
-            rows.append(_row(task, self._statuses.info(task.records), clashes.get(agent.id, {}), problem))
+            row = _row(task, self._statuses.info(task.records), clashes.get(agent.id, {}), problem)
+            if place := places.get(agent.id):
+                row = replace(row, race=place.race, rank=place.rank)
+                row = replace(row, ready=False, next=f"roost rm {agent.name}") if place.has_lost else row
+            rows.append(row)
         return rows
 
     async def _outdated(self, agents: list[AgentRow]) -> list[str]:
@@ -135,6 +151,25 @@ def first_summary(db: Queries, agent_id: str) -> str | None:
     return None
 
 
+def _places(db: Queries, agents: list[AgentRow]) -> dict[str, _Place]:
+    """Return the place of each attempt, by its id."""
+    places: dict[str, _Place] = {}
+    for agent in agents:
+        if agent.id not in places and (race := races.race_of(agent)):
+            for rank, one in enumerate(ranked(db, races.attempts_with(db, agent)), 1):
+                places[one.id] = _Place(race, agent.resolved.attempts, rank, bool(races.beaten_by(db, one)))
+    return places
+
+
+def _with_races_ranked(tasks: list[_Task], places: Mapping[str, _Place]) -> list[_Task]:
+    """Keep the order of the tasks, but put the attempts of each race together, the best first."""
+    together = defaultdict(list)
+    for task in tasks:
+        place = places.get(agent_id := task.records.agent.id)
+        together[place.attempts if place else agent_id].append((place.rank if place else 0, task))
+    return [task for some in together.values() for _, task in sorted(some, key=lambda pair: pair[0])]
+
+
 def _conflicts_between(tasks: list[_Task]) -> dict[str, dict[str, list[str]]]:
     """Return, for each agent's id, the files in which it would conflict with each other task. Blocks."""
     by_id = {task.records.agent.id: task for task in tasks}
@@ -148,12 +183,19 @@ def _conflicts_between(tasks: list[_Task]) -> dict[str, dict[str, list[str]]]:
                 if (parent := left.pop()) not in lines[agent_id]:
                     lines[agent_id].add(parent)
                     left += by_id[parent].builds_on if parent in by_id else ()
+    rivals = {agent_id: _rivals_of([agent_id, *line], by_id) for agent_id, line in lines.items()}
     found: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for footprints in by_target.values():
         for (one, other), files in conflicts_among(footprints).items():
-            if one not in lines[other] and other not in lines[one]:
+            if one not in lines[other] and other not in lines[one] and rivals[one].isdisjoint([other, *lines[other]]):
                 found[one][by_id[other].records.agent.name] = found[other][by_id[one].records.agent.name] = files
     return found
+
+
+def _rivals_of(line: list[str], tasks: Mapping[str, _Task]) -> set[str]:
+    """Return the attempts that will not land if these agents do, so that a conflict with them is none."""
+    agents = (tasks[agent_id].records.agent for agent_id in line if agent_id in tasks)
+    return {rival for agent in agents if races.race_of(agent) for rival in agent.resolved.attempts} - set(line)
 
 
 def _row(task: _Task, agent: AgentInfo, conflicts_with: dict[str, list[str]], problems: list[str]) -> TaskReview:

@@ -129,6 +129,7 @@ class Agents:
         while True:
             agent = await self._store.read(lambda db: lookup.agent(db, name))
             resolved = await self._resolver.changed(agent.id, agent.resolved, fields, environ, source)
+            resolved = resolved.in_race_of(agent.resolved)
             old_storage, storage = self._provisioner.storage_of(agent.resolved), self._provisioner.storage_of(resolved)
             moves = storage is not old_storage
             if moves:
@@ -205,13 +206,8 @@ class Agents:
 
         def remove(db: Transaction, agent: AgentRow) -> None:
             before = len(db.emitted)
-            for message in db.open_messages(agent.id):
-                endings.cancel(db, message.id, "the agent was removed")
+            move_to_trash(db, agent, "the agent was removed")
             cancelled[agent.id] = _cancelled_with(agent, db.emitted[before:])
-            endings.expire_requests(db, agent.id, for_hosts=True)
-            db.emit(agent, e.AgentRemoved())
-            if agent.resolved.tree:
-                db.emit(agent, e.SaveDue())
 
         async def remove_and_release() -> list[AgentInfo]:
             removed, errors = await self._halt(select, remove)
@@ -222,6 +218,11 @@ class Agents:
         cancelled: dict[str, list[str]] = {}
         await self._store.read(select)  # so that a wrong name is refused here, and not logged as a failed task
         return await asyncio.shield(self._background.start(remove_and_release()))  # even if the caller leaves
+
+    async def release(self, removed: list[AgentRow], since: int) -> None:
+        """Stop the workers and free the volumes of agents that `move_to_trash` has removed since that event."""
+        errors = await self._wind_down(removed, since) | await self._provisioner.release(removed)
+        self._infos_or_raise([], errors)
 
     async def memory(self, name: str) -> Memory:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
@@ -255,11 +256,14 @@ class Agents:
             return before, [AgentRecords.of_id(db, agent.id) for agent in agents]
 
         before, halted = await self._store.write(halt_all)
+        return halted, await self._wind_down([records.agent for records in halted], before)
+
+    async def _wind_down(self, halted: list[AgentRow], since: int) -> _Errors:
         await asyncio.sleep(0)  # so that the turns are interrupted before they find their worker gone
-        errors = await asyncio.gather(*(self._stop_worker(records.agent) for records in halted))
-        await self._cancellations.finished(before)
-        await self._due.finished([records.agent.id for records in halted], SAVE_WAIT_S)
-        return halted, {records.agent.id: problem for records, problem in zip(halted, errors, strict=True) if problem}
+        errors = await asyncio.gather(*map(self._stop_worker, halted))
+        await self._cancellations.finished(since)
+        await self._due.finished([agent.id for agent in halted], SAVE_WAIT_S)
+        return {agent.id: problem for agent, problem in zip(halted, errors, strict=True) if problem}
 
     def _infos_or_raise(self, halted: list[AgentRecords], errors: _Errors) -> list[AgentInfo]:
         if errors:
@@ -272,6 +276,16 @@ class Agents:
         except RoostError as error:
             return f"{agent.name}: {error}"
         return None
+
+
+def move_to_trash(db: Transaction, agent: AgentRow, why: str) -> None:
+    """Log an agent's removal, which cancels its messages and makes a save of its work due."""
+    for message in db.open_messages(agent.id):
+        endings.cancel(db, message.id, why)
+    endings.expire_requests(db, agent.id, for_hosts=True)
+    db.emit(agent, e.AgentRemoved())
+    if agent.resolved.tree:
+        db.emit(agent, e.SaveDue())
 
 
 def _starts_without_a_message(records: AgentRecords) -> bool:

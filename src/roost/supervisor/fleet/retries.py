@@ -8,11 +8,16 @@ from roost.core.errors import RoostError
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor.log import dependencies, endings, lookup, posting
+from roost.supervisor.log import dependencies, endings, lookup, posting, races
 
 
-def retry(db: Transaction, targets: Sequence[str], group: str | None, *, dependants: bool) -> list[str]:
-    """Retry the named messages and agents, or a group. Returns the ids of new messages and of waiting ones."""
+def retry(
+    db: Transaction, targets: Sequence[str], group: str | None, *, dependants: bool, may_start: bool = True
+) -> list[str]:
+    """Retry the named messages and agents, or a group. Returns the ids of new messages and of waiting ones.
+
+    Without `may_start`, an agent that was stopped stays so.
+    """
     if bool(targets) == (group is not None):
         raise RoostError("invalid_input", "name agents or messages, or give a group")
     named = [message for target in targets for message in _retryable(db, target)]
@@ -28,13 +33,13 @@ def retry(db: Transaction, targets: Sequence[str], group: str | None, *, dependa
         message = lookup.message(db, heapq.heappop(due)[1])
         if message.retry_id:
             continue
-        after = [_successor(db, earlier) for earlier in db.dependencies(message.id)]
-        if blocker := next((earlier for earlier in after if earlier.ended_at and earlier.status != "ok"), None):
+        after = [_successor(db, races.in_place_of(db, earlier)) for earlier in db.dependencies(message.id)]
+        if blocker := _blocker(db, after):
             if any(message.id == one.id for one in named):
                 why = f"{message.agent} comes after {blocker.agent}, which ended {blocker.status}"
                 raise RoostError("conflict", f"{why}; `roost retry {blocker.id}` runs both again")
             continue
-        if message.agent_stopped and message.id in asked_for:
+        if may_start and message.agent_stopped and message.id in asked_for:
             db.emit(lookup.agent(db, message.agent), e.AgentStarted())
         for dependant in db.dependants_from(message):
             # One that still waits, for a message that was queued behind the failure, has to wait for the retry instead.
@@ -44,6 +49,11 @@ def retry(db: Transaction, targets: Sequence[str], group: str | None, *, dependa
                 heapq.heappush(due, (dependant.seq, dependant.id))
         open_ids.append(_post_again(db, message, after))
     return list(dict.fromkeys(open_ids))
+
+
+def _blocker(db: Queries, after: Sequence[MessageRow]) -> MessageRow | None:
+    groups = dependencies.alternatives(db, after)
+    return next((group[0] for group in groups if all(dependencies.has_ended_badly(db, one) for one in group)), None)
 
 
 def _retryable(db: Queries, target: str) -> list[MessageRow]:

@@ -1,5 +1,9 @@
-"""Dependencies between messages: a message sent with `after` starts once the others have ended ok."""
+"""Dependencies between messages: a message sent with `after` starts once the others have ended ok.
 
+Several attempts of one race count as one dependency. All have to end and one of them ok, and the best is then chosen.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
 
 from roost.core import events as e
@@ -7,16 +11,39 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.text import one_line
 from roost.store.queries import Queries
+from roost.store.races import races_of
 from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction
-from roost.supervisor.log import lookup, replies
+from roost.supervisor.log import lookup, races, replies
 
 
 def bind(db: Queries, targets: Sequence[str]) -> tuple[str, ...]:
-    """Resolves the targets of `after` to message ids. An agent stands for the last message that it was sent."""
+    """Resolves the targets of `after` to message ids. An agent stands for its last message, a race for its attempts."""
     if len(targets) > limits.DEPENDENCIES:
         raise RoostError("too_large", f"a message may come after at most {limits.DEPENDENCIES} others")
-    return tuple(dict.fromkeys(current(db, target) for target in targets))
+    return tuple(dict.fromkeys(current(db, one) for target in targets for one in _meant_by(db, target)))
+
+
+def alternatives(db: Queries, earlier: Sequence[MessageRow]) -> list[list[MessageRow]]:
+    """Groups dependencies into those of which one is enough: the attempts of a race together, and the others alone."""
+    race_of = races_of(db, [other.agent_id for other in earlier]) if len(earlier) > 1 else {}
+    groups = defaultdict(list)
+    for other in earlier:
+        groups[race_of.get(other.agent_id, other.id)].append(other)
+    found = []
+    for group in groups.values():
+        found += [group] if len({other.agent_id for other in group}) > 1 else [[other] for other in group]
+    return found
+
+
+def has_ended_badly(db: Queries, message: MessageRow) -> bool:
+    """Whether it has not ended ok. That no longer counts against an attempt that a person has merged anyway."""
+    return bool(message.ended_seq) and message.status != "ok" and not races.has_won(db, message.agent_id)
+
+
+def failure_in(db: Queries, message: MessageRow) -> MessageRow | None:
+    """Returns the failure that keeps others from coming after a message: its own, or one ahead of it."""
+    return message if has_ended_badly(db, message) else failure_ahead_of(db, message)
 
 
 def check_no_circle(db: Queries, agent_id: str, after: Sequence[str]) -> None:
@@ -30,9 +57,9 @@ def check_no_circle(db: Queries, agent_id: str, after: Sequence[str]) -> None:
 def settle(db: Transaction, message: MessageRow) -> str | None:
     """Blocks or releases a queued message as its dependencies stand. If one failed, returns a reason to cancel it."""
     earlier = db.dependencies(message.id)
-    for other in earlier:
-        bad = other if other.ended_seq and other.status != "ok" else failure_ahead_of(db, other)
-        if bad and bad.ended_seq:
+    for group in alternatives(db, earlier):
+        failures = [failure_in(db, other) for other in group]
+        if all(failures) and (bad := failures[0]) and bad.ended_seq:
             error = one_line(db.data_at(bad.ended_seq, e.MessageEnded).error or "", 200)
             return f"it was to come after {bad.agent} ({bad.id}), which ended {bad.status}: {error}"
     if waiting := [f"{other.agent} ({other.id})" for other in earlier if not other.ended_at]:
@@ -49,12 +76,16 @@ def failure_ahead_of(db: Queries, message: MessageRow) -> MessageRow | None:
 
 
 def replies_before(db: Queries, message: MessageRow, outputs: str) -> str:
-    """Returns the replies of a message's dependencies, to append to its own text."""
+    """Returns the replies of a message's dependencies, to append to its text. A race's comes once one is chosen."""
     return "".join(
-        f"\n\n[This comes after the work of {other.agent}, which replied:]\n"
-        + replies.for_a_model(db, other.id, limits.CHILD_RESULT_CHARS, outputs)
-        for other in db.dependencies(message.id)
+        f"\n\n{introduction(other)}\n{replies.for_a_model(db, other.id, limits.CHILD_RESULT_CHARS, outputs)}"
+        for other, *rivals in alternatives(db, db.dependencies(message.id))
+        if not rivals
     )
+
+
+def introduction(earlier: MessageRow) -> str:
+    return f"[This comes after the work of {earlier.agent}, which replied:]"
 
 
 def current(db: Queries, target: str) -> str:
@@ -66,3 +97,12 @@ def current(db: Queries, target: str) -> str:
     if message_id := last.id if last else agent.last_ended:
         return message_id
     raise RoostError("invalid_input", f"after: {agent.name} has had no message to come after; send it one first")
+
+
+def _meant_by(db: Queries, target: str) -> list[str]:
+    """Returns the target or, if it names a race, its winner or else all of its attempts."""
+    if db.agent_named(target) or not (attempts := races.named(db, target)):
+        return [target]
+    if (winner := races.winner_among(db, races.attempts_with(db, attempts[0]))) and winner.last_ended:
+        return [winner.last_ended]
+    return [attempt.name for attempt in attempts]

@@ -6,15 +6,19 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from roost.core import events as e
+from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.spec import Spec
+from roost.core.text import clipped
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
+from roost.store.transaction import Transaction
 from roost.store.work import WorkRows
-from roost.supervisor.log import lookup
+from roost.supervisor.log import dependencies, lookup, races
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.work.handover import ParentDiffs
+from roost.supervisor.work.ranking import ranked
 from roost.supervisor.work.saves import Saves, message_for
 from roost.supervisor.work.worktrees import Worktrees
 
@@ -48,6 +52,7 @@ class Intake:
 
     async def before(self, message: MessageRow) -> list[e.EventData]:
         """Merges the work of the message's dependencies, and returns the events to log. It is safe to repeat."""
+        await self._choose_attempts(message)
         earlier = await self._store.read(lambda db: [(m, db.agent(m.agent_id)) for m in db.dependencies(message.id)])
         resolved, commits, warnings = message.resolved, {}, []
         for other, agent in earlier:
@@ -64,7 +69,8 @@ class Intake:
         taken = await self.take_in(message.agent_id, [*commits.values()]) if commits else e.WorkTakenIn(())
         if self._reads_prose(message.agent_id, resolved.spec):
             others = [(m, one) for m, one in earlier if one and one.id != message.agent_id and one.resolved.tree]
-            notes = await self._diffs.note_for(message, others), taken.note
+            replies = await self._store.read(lambda db: _replies_of_the_chosen(db, message))
+            notes = *replies, await self._diffs.note_for(message, others), taken.note
             taken = replace(taken, note="\n\n".join(filter(None, notes)))
         return [taken, e.MessageWarned(tuple(warnings))] if warnings else [taken]
 
@@ -90,6 +96,13 @@ class Intake:
 
         agent, pending, summary = await self._store.read(read)
         return await self._merge_all(agent, pending, summary) if agent and pending else None
+
+    async def _choose_attempts(self, message: MessageRow) -> None:
+        """Leaves a message that comes after a race with the best attempt alone, once the work of each is saved."""
+        groups = await self._store.read(lambda db: dependencies.alternatives(db, db.dependencies(message.id)))
+        if rivals := [other.agent_id for group in groups if len(group) > 1 for other in group]:
+            await self._due.finished(rivals)
+            await self._store.write(lambda db: _choose(db, lookup.message(db, message.id)))
 
     async def _merge_all(self, agent: AgentRow, works: Sequence[e.EarlierWork], summary: str | None) -> e.WorkTakenIn:
         """Merges all that merges cleanly, then the first that conflicts: a worktree holds one unfinished merge."""
@@ -145,3 +158,27 @@ class Intake:
         commit = await self._saves.save(agent, summary)
         await self._store.write(lambda db: db.emit(message, e.WorkSaved(commit)))
         return commit
+
+
+def _choose(db: Transaction, message: MessageRow) -> None:
+    def best_of(group: list[MessageRow]) -> str:
+        good = {other.agent_id: other.id for other in group if not dependencies.failure_in(db, other)}
+        attempts = [agent for agent in map(db.agent, good) if agent]
+        if not attempts:
+            raise RoostError("conflict", f"neither {group[0].agent} nor a rival of it has ended ok; retry one")
+        return good[ranked(db, attempts)[0].id]
+
+    if not message.ended_at:
+        groups = dependencies.alternatives(db, db.dependencies(message.id))
+        db.emit(message, e.DependenciesChanged(tuple(best_of(one) if len(one) > 1 else one[0].id for one in groups)))
+
+
+def _replies_of_the_chosen(db: Queries, message: MessageRow) -> list[str]:
+    """Returns the replies of the attempts that were chosen only after the message's text was settled."""
+    last = next(db.data_backwards(message, (e.MessageStarted, e.DependenciesChanged)), None)
+    replies = []
+    for other in db.dependencies(message.id) if isinstance(last, e.DependenciesChanged) else ():
+        if other.ended_seq and (agent := db.agent(other.agent_id)) and races.race_of(agent):
+            reply = db.data_at(other.ended_seq, e.MessageEnded).reply or ""
+            replies.append(f"{dependencies.introduction(other)}\n{clipped(reply, limits.CHILD_RESULT_CHARS)}")
+    return replies

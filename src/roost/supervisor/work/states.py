@@ -17,6 +17,7 @@ from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.store.work import MergeTarget, WorkRows
+from roost.supervisor.log import races
 from roost.supervisor.work.parents import ParentWork, changed_since, parents_of, work_of, work_taken_from
 from roost.supervisor.work.worktrees import Worktrees
 from roost.system.background import Background
@@ -54,6 +55,9 @@ class WorkStates:
             )
             if not agent or not (is_saved or agent.work):
                 return False
+            if any(one and one.removed_at and races.race_of(one) for _, one in parents):  # it may have lost
+                await self._store.write(lambda db: races.repoint_work(db, agent))
+                parents = await self._store.read(lambda db: parents_of(db, agent_id))
             judged, footprint = await self._state(agent, parents)
             if (judged, footprint) != (agent.work, old_footprint):
                 await self._store.write(lambda db: _record(db, agent, judged, footprint))

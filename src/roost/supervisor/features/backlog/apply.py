@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from functools import partial
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor.features.backlog import plans
 from roost.supervisor.features.backlog.plans import Plan, Planner, Step
+from roost.supervisor.features.backlog.races import Races, drafted
 from roost.supervisor.features.backlog.trials import Trials
 from roost.supervisor.fleet import inbox, retries
 from roost.supervisor.fleet.agents import Agents
@@ -36,6 +38,7 @@ class Backlogs:
     def __init__(
         self, store: Store, source: ConfigSource, planner: Planner, trials: Trials, worktrees: Worktrees, agents: Agents
     ) -> None:
+        self.races = Races(store, planner, worktrees, agents)
         self._store = store
         self._source = source
         self._planner = planner
@@ -84,19 +87,24 @@ class Backlogs:
                 results = await self._trials.run(steps[0].fields, environ, plan.origin, list(reversed(checks)))
             except RoostError as error:
                 name = checks.get(error.check) if isinstance(error, CannotRun) else None
-                with plan.backlog.file.at("tasks", name or steps[0].task.name):
+                with plan.backlog.at(name or steps[0].task.name):
                     raise
             plan.warnings.extend(failure_warning(check, one) for check, one in results.items() if not one.passed)
 
     async def _carry_out(self, plan: Plan, environ: Environ | None) -> None:
         drafts: dict[str, PendingWorktree] = {}
         async with contextlib.AsyncExitStack() as stack:
-            for step in plan.steps:
-                if step.action == "added":
-                    with plan.backlog.file.at("tasks", step.task.name):
-                        draft = self._worktrees.draft(step.task.name, step.fields, environ, plan.origin)
-                        drafts[step.task.name] = pending = await stack.enter_async_context(draft)
-                    plan.warnings.extend(pending.warnings)
+            added = (step for step in plan.steps if step.action == "added")
+            for name, steps in groupby(added, lambda step: plan.backlog.table_of(step.task.name)):
+                fields = {step.task.name: step.fields for step in steps}
+                with plan.backlog.at(name):
+                    if name in fields:
+                        draft = self._worktrees.draft(name, fields[name], environ, plan.origin)
+                        drafts[name] = await stack.enter_async_context(draft)
+                    else:
+                        attempts = drafted(self._worktrees, name, fields, environ, plan.origin)
+                        drafts |= await stack.enter_async_context(attempts)
+            plan.warnings.extend(warning for pending in drafts.values() for warning in pending.warnings)
             plan.steps[:], warnings = await to_the_end(self._store.write(partial(_commit, plan=plan, drafts=drafts)))
         plan.warnings.extend(warnings)
         for pending in drafts.values():
@@ -110,7 +118,7 @@ def _commit(db: Transaction, plan: Plan, drafts: dict[str, PendingWorktree]) -> 
     replaced: list[MessageRow] = []
     for step in plan.steps:
         name = step.task.name
-        with plan.backlog.file.at("tasks", name):
+        with plan.backlog.at(name):
             if pending := drafts.get(name):
                 warnings += _add(db, step, pending)
             elif (agent := db.agent_named(name)) and (waiting := plans.waiting_message(db, agent)):

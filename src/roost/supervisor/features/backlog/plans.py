@@ -3,6 +3,7 @@
 import asyncio
 import os
 from functools import partial
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from roost.store.queries import Queries
 from roost.store.repos import BacklogRun, RepoRows
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
-from roost.supervisor.log import dependencies
+from roost.supervisor.log import dependencies, lookup, races
 from roost.supervisor.specs.defaults import Origin
 from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.specs.rules import Fields
@@ -62,18 +63,25 @@ class Planner:
         given = {name: backlog.defaults[name] for name in _NEVER_DEFAULTS if name in backlog.defaults}
         given = {"dir": directory, "worktree": "auto", **given, "group": backlog.group}
         file = await asyncio.to_thread(os.path.realpath, path)
+        tasks, warnings = await self._store.read(partial(_without_losers, backlog=backlog))
+        backlog = backlog._replace(tasks=tasks)
         run = await self._store.read(partial(_run_for, backlog=backlog, file=file))
         defaults = {name: value for name, value in backlog.defaults.items() if name not in given}
-        plan = Plan(backlog, Origin(path, defaults, run.id, run.budget_usd is not None), run, [], [])
+        plan = Plan(backlog, Origin(path, defaults, run.id, run.budget_usd is not None), run, [], warnings)
         await self._resolver.learn_project(given, environ)
         for task in backlog.tasks:
-            with backlog.file.at("tasks", task.name, "after"):
+            with backlog.at(task.name, "after"):
                 await self._store.read(partial(_check_parents, backlog=backlog, task=task))
             task = task._replace(text=self._redactor.mask(task.text))
-            with backlog.file.at("tasks", task.name):
+            with backlog.at(task.name):
                 plan.steps.append(await self._step(plan, task, given | task.fields, environ))
         plan.warnings.extend(_stall_warnings(plan.steps))
         return plan
+
+    async def masked(self, text: str, fields: Fields, environ: Environ | None) -> str:
+        """Return a task's text without the secrets that an agent with these fields could know."""
+        await self._resolver.learn_project(fields, environ)
+        return self._redactor.mask(text)
 
     async def _step(self, plan: Plan, task: BacklogTask, fields: Fields, environ: Environ | None) -> Step:
         agent, waiting, text, is_open = await self._store.read(partial(_existing, group=plan.backlog.group, task=task))
@@ -102,7 +110,7 @@ class Planner:
                 raise RoostError("invalid_input", "runtime: its files would have to move")
         except RoostError as error:
             raise RoostError(error.code, f"{error} (`roost rm {agent.name}`, and apply again)") from None
-        return resolved
+        return resolved.in_race_of(old)
 
 
 def waiting_message(db: Queries, agent: AgentRow) -> MessageRow | None:
@@ -117,11 +125,15 @@ def waiting_message(db: Queries, agent: AgentRow) -> MessageRow | None:
 
 def parents_now(db: Queries, task: BacklogTask) -> tuple[str, ...]:
     """Return the messages that a task would come after. A parent that was merged and removed is in its base."""
-    return dependencies.bind(db, [name for name in task.after if db.agent_named(name)])
+    return dependencies.bind(db, [name for name in task.after if db.agent_named(name) or races.named(db, name)])
 
 
 def has_parents(message: MessageRow, task: BacklogTask, db: Queries) -> bool:
-    return {one.agent.lower() for one in db.dependencies(message.id)} == set(map(str.lower, task.after))
+    wanted, found = set(map(str.lower, task.after)), set()
+    for one in db.dependencies(message.id):
+        race = ((agent := db.agent(one.agent_id)) and races.race_of(agent)) or ""
+        found.add(race.lower() if race.lower() in wanted else one.agent.lower())
+    return found == wanted
 
 
 def most_usd(db: Queries, plan: Plan, config: Config) -> float | None:
@@ -136,6 +148,27 @@ def most_usd(db: Queries, plan: Plan, config: Config) -> float | None:
     if group.budget_usd is not None and not group.period:  # one with a period starts again
         caps.append(group.budget_usd - ledger.spent("group", plan.run.group))
     return max(0.0, min(caps)) if caps else None
+
+
+def _without_losers(db: Queries, backlog: Backlog) -> tuple[list[BacklogTask], list[str]]:
+    """Return the file's tasks, with warnings. A race that exists gets no attempt, neither a new nor a removed one."""
+    kept, warnings = [], []
+    for name, some in groupby(backlog.tasks, lambda task: backlog.table_of(task.name)):
+        tasks, attempts = list(some), races.named(db, name)
+        with backlog.at(name):
+            if attempts and (tasks[0].name == name or attempts[0].resolved.spec.group != backlog.group):
+                raise RoostError("conflict", f"a race named {name} exists; rename the task, or remove its attempts")
+            if tasks[0].name != name:
+                lookup.check_free(db, name, "rename the race, or remove that agent")
+                there = {task.name: one for task in tasks if (one := _existing(db, backlog.group, task)[0])}
+                if other := next((one for one in there.values() if not races.race_of(one)), None):
+                    raise RoostError("conflict", f"{other.name} exists, and is no attempt; rename the race")
+                if any_one := next(iter([*attempts, *there.values()]), None):
+                    if (count := len(any_one.resolved.attempts)) != len(tasks):
+                        warnings.append(f"{name} was started with {count} attempts, and keeps them; rename it")
+                    tasks = [task for task in tasks if task.name in there]
+        kept += tasks
+    return kept, warnings
 
 
 def _run_for(db: Queries, backlog: Backlog, file: str) -> BacklogRun:
@@ -174,13 +207,13 @@ def _existing(
 
 
 def _check_parents(db: Queries, backlog: Backlog, task: BacklogTask) -> None:
-    names = {other.name.lower() for other in backlog.tasks}
+    names = {backlog.table_of(other.name).lower() for other in backlog.tasks}
     for parent in task.after:
         if parent.lower() not in names:
-            if not db.agent_named(parent):
+            if not (db.agent_named(parent) or races.named(db, parent)):
                 advice = suggest(parent, names, "name a task of this file, or an agent")
                 raise RoostError("not_found", f"after: there is no task {parent[:80]!r}; {advice}")
-            dependencies.current(db, parent)
+            dependencies.bind(db, [parent])
 
 
 def _stall_warnings(steps: list[Step]) -> list[str]:

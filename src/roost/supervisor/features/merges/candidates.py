@@ -15,6 +15,7 @@ from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor.features.merges import gates, selection
 from roost.supervisor.features.merges.gates import MergePart, MergeStopped
+from roost.supervisor.log import races
 from roost.supervisor.work.fresh_checks import FreshChecks
 from roost.supervisor.work.parents import ParentWork, ancestors_of, parents_of, work_of
 from roost.supervisor.work.saves import Saves
@@ -71,6 +72,8 @@ class Candidates:
         warnings = _warnings(parts, merge.target, is_squashed_for_rules=any(rules) and not options.squash)
         if merge.commit == merge.target_commit:
             return [], warnings
+        landing = [*(part.agent.id for part in parts), agent.id]
+        await self._store.read(lambda db: gates.check_no_rival(db, agent, landing, anyway=options.anyway))
         for part in parts:
             await gates.check_no_secret(part, merge, self._redactor)
         await self._check_not_blocked(agent, merge)  # before checks that may take long
@@ -99,8 +102,11 @@ class Candidates:
     async def _tip_of(self, parent: ParentWork, merge: "MergeBuilder") -> str:
         """Return a parent's latest commit. One that has yet to land is saved first, so that changes are noticed."""
         agent, taken = parent.agent, parent.taken
-        if not agent or agent.removed_at or await merge.has(taken.commit):
+        if not agent or await merge.has(taken.commit):
             return taken.commit
+        if agent.removed_at:  # what was taken under the name of a race's winner may be a loser's
+            has_won = await self._store.read(lambda db: races.has_won(db, agent.id))
+            return agent.work.commit if has_won and agent.work else taken.commit
         if await self._store.read(lambda db: gates.is_at_work(db, agent)):
             fix = f"`roost wait {agent.name}`, or stop it"
             raise RoostError("conflict", f"it has unmerged work of {agent.name}, which is still at work; {fix}")

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from roost.core.errors import RoostError
 from roost.core.trees import MergeOptions
 from roost.core.views import Merge
@@ -27,23 +29,25 @@ class DryRuns:
 
     async def run(self, chosen: Sequence[selection.Chosen], options: Sequence[MergeOptions]) -> list[Merge]:
         tips: _Tips = {}
-        rows = []
+        merged: set[str] = set()  # the agents that would be by now
+        rows: list[Merge] = []
         for one, its_options in zip(chosen, options, strict=True):
             name, target = one.agent.name, target_name(one.agent, its_options)
             try:
-                rows.append(await self._try(one, its_options, tips))
+                row = await self._try(one, its_options, tips, merged)
+                rows.append(replace(row, warnings=[*selection.why_taken(one.agent, named=one.named), *row.warnings]))
             except MergeStopped as stop:
                 rows.append(stop.outcome(name, target))
             except RoostError as error:
                 rows.append(Merge(agent=name, status="error", target=target, output=error.message))
         return rows
 
-    async def _try(self, chosen: selection.Chosen, options: MergeOptions, tips: _Tips) -> Merge:
+    async def _try(self, chosen: selection.Chosen, options: MergeOptions, tips: _Tips, merged: set[str]) -> Merge:
         from roost.workspaces.merging import target_of
 
         agent = chosen.agent
         assert agent.resolved.tree
-        await self._store.read(lambda db: selection.check_ready(db, agent, named=chosen.named))
+        await self._store.read(lambda db: selection.check_chosen(db, chosen, merged))
         await self._due.finished([agent.id])
         async with self._worktrees.side_jobs.awake(agent.id):
             commit = await self._candidates.finished_work(agent, anyway=options.anyway)
@@ -51,6 +55,7 @@ class DryRuns:
             merge = merge.supposing(tips.get((merge.tree.repo, target), merge.target_commit))
             parts, warnings = await self._candidates.checked(agent, commit, merge, options, None)
         tips[merge.tree.repo, target] = merge.commit
+        merged.update(part.agent.id for part in parts)
         return Merge(
             agent=agent.name,
             status="would_merge" if parts else "up_to_date",

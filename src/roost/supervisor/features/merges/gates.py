@@ -1,6 +1,6 @@
 """What each agent's work has to pass before a merge may land it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from roost.core import events as e
@@ -10,7 +10,8 @@ from roost.core.views import Merge
 from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
-from roost.supervisor.log import lookup
+from roost.store.work import WorkRows
+from roost.supervisor.log import lookup, races
 from roost.supervisor.masking.exits import check_unlocked
 from roost.supervisor.work.fresh_checks import FreshChecks
 from roost.supervisor.work.parents import ParentWork, changed_since
@@ -86,6 +87,25 @@ def check_has_a_branch(agent: AgentRow) -> None:
 def check_mergeable(db: Queries, agent: AgentRow) -> None:
     check_has_a_branch(agent)
     check_at_rest(db, agent)
+
+
+def check_no_rival(db: Queries, agent: AgentRow, landing: Sequence[str], *, anyway: bool) -> None:
+    """Stop a merge that would land a second attempt of a race. `anyway` lets only the agent itself be one."""
+    for one in filter(None, map(db.agent, landing)):
+        if not (race := races.race_of(one)) or (anyway and one.id == agent.id):
+            continue
+        if winner := races.beaten_by(db, one):
+            raise MergeStopped(one.name, "lost", output=f"{winner.name} has won the race {race}")
+        ahead = {*landing[: landing.index(one.id)], *_being_landed(db, besides=agent.id)} - {one.id}
+        if rival := next((other for other in races.attempts_with(db, one) if other.id in ahead), None):
+            raise MergeStopped(one.name, "lost", output=f"it would land together with its rival {rival.name}")
+
+
+def _being_landed(db: Queries, besides: str) -> set[str]:
+    """Return the agents for which a target may have moved already, though their merge has yet to log its end."""
+    merges = (due for due in WorkRows(db).due() if due.kind == "merge" and due.agent_id != besides)
+    begun = (event for due in merges for event in db.data_since(due.agent_id, due.seq, [e.MergeLanding]))
+    return {agent_id for event in begun if isinstance(event, e.MergeLanding) for agent_id in event.agents}
 
 
 async def check_current(name: str, parents: list[ParentWork], commit: str, merge: "MergeBuilder") -> None:

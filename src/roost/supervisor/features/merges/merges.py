@@ -20,7 +20,7 @@ from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.store.work import Due, WorkRows
-from roost.supervisor.features.merges import gates
+from roost.supervisor.features.merges import gates, winners
 from roost.supervisor.features.merges.candidates import Candidates
 from roost.supervisor.features.merges.fixes import Fixes
 from roost.supervisor.features.merges.gates import MergeStopped
@@ -88,18 +88,21 @@ class Merges:
             raise RoostError(**result["error"])
         return msgspec.convert(result, Merge)
 
-    async def finished(self, agent_id: str) -> None:
-        await self._due.finished([agent_id])
+    async def finished(self, *agent_ids: str) -> None:
+        await self._due.finished(agent_ids)
 
     async def carry_out(self, due: Due) -> Callable[[Transaction], object]:
         """Run a merge that is due. Returns the change that records its result."""
 
         def record(db: Transaction) -> None:
             if landed:
-                for one in filter(None, map(db.agent, landed.agents)):
+                merged = list(filter(None, map(db.agent, landed.agents)))
+                for one in merged:
                     db.emit(one, e.WorkMerged(landed.target, landed.new))
+                notes = [note for one in merged for note in winners.declare(db, one)]
+                told = {**result, "warnings": [*result["warnings"], *notes]}
             if agent:
-                db.emit(agent, e.MergeEnded(due.seq, result))
+                db.emit(agent, e.MergeEnded(due.seq, told if landed else result))
 
         if not (agent := await self._store.read(lambda db: db.agent(due.agent_id))):
             return lambda db: None
@@ -184,7 +187,7 @@ class Merges:
                 return Merge(agent=agent.name, status="up_to_date", target=merge.target, warnings=warnings), None
             landing = tuple(dict.fromkeys([*(part.agent.id for part in parts), agent.id]))
             begun = e.MergeLanding(merge.target, merge.target_commit, merge.commit, landing)
-            await self._store.write(lambda db: _begin_landing(db, agent, begun))
+            await self._store.write(lambda db: _begin_landing(db, agent, begun, anyway=request.options.anyway))
             environ = agent.resolved.host_environ
             warnings += await self._worktrees.git.landing(
                 merge.tree, environ, begun.target, begun.old, begun.new
@@ -213,8 +216,9 @@ def target_name(agent: AgentRow, options: MergeOptions) -> str:
     return (options.into or (tree and tree.target) or "").removeprefix("refs/heads/")
 
 
-def _begin_landing(db: Transaction, agent: AgentRow, begun: e.MergeLanding) -> None:
+def _begin_landing(db: Transaction, agent: AgentRow, begun: e.MergeLanding, *, anyway: bool) -> None:
     for agent_id in begun.agents:
         if not (one := db.agent(agent_id)) or one.removed_at:
             raise MergeStopped(one.name if one else agent_id, "removed")
+    gates.check_no_rival(db, agent, begun.agents, anyway=anyway)  # one may have landed during the checks
     db.emit(agent, begun)

@@ -27,7 +27,7 @@ from roost.supervisor.features.merges.dry_runs import DryRuns
 from roost.supervisor.features.merges.merges import Merges, target_name
 from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.waiting import Waiter
-from roost.supervisor.log import lookup
+from roost.supervisor.log import lookup, races
 from roost.supervisor.log.feed import STALLED, Feed
 from roost.supervisor.specs.repo_configs import RepoConfigs
 from roost.supervisor.work.states import WorkStates
@@ -108,6 +108,8 @@ class MergeQueue:
     def on_event(self, event: EventRow) -> None:
         if event.type == e.MergeQueued.type and isinstance(queued := event.payload, e.MergeQueued):
             self._start(queued.queue)
+        elif event.type == e.WorkMerged.type or _is_a_merged_pull(event):
+            self._background.start(self._release_losers(event))
 
     async def merge_once(self, name: str, request: MergeRequest, environ: Mapping[str, str]) -> Merge:
         """Make one attempt, outside any queue."""
@@ -134,18 +136,24 @@ class MergeQueue:
         def enqueue(db: Transaction) -> None:
             if WorkRows(db).queue(queue):
                 return
-            for (agent, named), (options, rm) in zip(chosen, settings, strict=True):
+            for (agent, named, is_racing), (options, rm) in zip(chosen, settings, strict=True):
                 if is_single and not WorkRows(db).open_entries(agent.id):
                     gates.check_at_rest(db, agent)
-                db.emit(agent, e.MergeQueued(queue, options, rm, named, variables.for_signing(environ)))
+                entry = db.emit(agent, e.MergeQueued(queue, options, rm, named, variables.for_signing(environ)))
+                if is_racing:  # it ends here, since by its turn it might be ready without being the best
+                    outcome = selection.race_not_over(agent).outcome(agent.name, target_name(agent, options))
+                    db.emit(agent, e.MergeDequeued(entry.seq, _as_result(outcome)))
 
         if not await self._store.read(lambda db: WorkRows(db).queue(queue)):
             if request.message and not is_single:
                 raise RoostError("invalid_input", "one message cannot describe several merges; leave out -m")
+            if group:  # races are ranked by the work that is saved
+                await self._states.catch_up()
+                await self._merges.finished(*await self._store.read(lambda db: selection.awaited_saves(db, group)))
             chosen = await self._store.read(lambda db: selection.choose(db, names, group, anyway=request.anyway))
             settings = [
                 await self._options_for(agent, replace(request, anyway=request.anyway and named), remove)
-                for agent, named in chosen
+                for agent, named, _ in chosen
             ]
             if dry_run:
                 rows = await self._dry_runs.run(chosen, [options for options, _ in settings])
@@ -219,7 +227,23 @@ class MergeQueue:
         progress = await self._store.read(lambda db: _Progress.read(db, entry))
         if progress and progress.request.remove and result.get("status") in ("merged", "up_to_date"):
             result = {**result, "removed": await self._remove_if_merged(entry.agent_id)}
+        if (
+            progress
+            and "status" in result
+            and (why := selection.why_taken(progress.agent, named=progress.request.named))
+        ):
+            result = {**result, "warnings": list(dict.fromkeys([*why, *result["warnings"]]))}
         await self._store.write(finish)
+
+    async def _release_losers(self, merged: EventRow) -> None:
+        """Stop the workers of the attempts that went to the trash as their rival was merged."""
+
+        def read(db: Queries) -> list[AgentRow]:
+            attempts = races.attempts_with(db, winner) if (winner := db.agent(merged.agent_id)) else []
+            return [one for one in attempts if (one.removed_at or 0) >= merged.time]
+
+        if losers := await self._store.read(read):
+            await self._agents.release(losers, merged.seq or 0)
 
     async def _result_of_an_equal(self, entry: QueueEntry) -> _Result | None:
         """Wait while an older queue is merging the same agent. If it was asked for the same, share its result."""
@@ -286,7 +310,12 @@ class MergeQueue:
 
 def _check_ready(db: Queries, agent_id: str, *, named: bool) -> None:
     if agent := db.agent(agent_id):
-        selection.check_ready(db, agent, named=named)
+        selection.check_chosen(db, selection.Chosen(agent, named))
+
+
+def _is_a_merged_pull(event: EventRow) -> bool:
+    changed = event.payload if event.type == e.PullChanged.type else None
+    return isinstance(changed, e.PullChanged) and changed.pull is not None and changed.pull.state == "merged"
 
 
 def _as_result(outcome: Merge) -> _Result:

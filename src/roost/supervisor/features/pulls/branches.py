@@ -13,7 +13,8 @@ from roost.forges.git_remote import Remote
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.supervisor.features.merges import gates
+from roost.store.transaction import Transaction
+from roost.supervisor.features.merges import gates, winners
 from roost.supervisor.features.merges.candidates import Candidates
 from roost.supervisor.features.merges.gates import MergePart, MergeStopped
 from roost.supervisor.features.rechecks import Rechecks
@@ -46,9 +47,13 @@ class RemoteBranches:
         self._rechecks = rechecks
 
     async def record(self, agent: AgentRow, pull: Pull | None) -> None:
-        await self._store.write(
-            lambda db: (now := db.agent(agent.id)) and now.pull != pull and db.emit(now, e.PullChanged(pull))
-        )
+        def record(db: Transaction) -> None:
+            if (now := db.agent(agent.id)) and now.pull != pull:
+                db.emit(now, e.PullChanged(pull))
+                if pull and pull.state == "merged" and not (now.pull and now.pull.state == "merged"):
+                    winners.declare(db, now)
+
+        await self._store.write(record)
 
     async def free_name(self, remote: Remote, wanted: str) -> str:
         """Return a name that no branch of the remote has, since one that it has may be anyone's."""

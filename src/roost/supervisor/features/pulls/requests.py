@@ -19,12 +19,13 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.work import WorkRows
-from roost.supervisor.features.merges import selection
+from roost.supervisor.features.merges import gates, selection
 from roost.supervisor.features.merges.gates import MergeStopped
 from roost.supervisor.features.pulls.access import ForgeAccess, Link
 from roost.supervisor.features.pulls.branches import RemoteBranches, has_unmerged_work
 from roost.supervisor.features.pulls.feedback import Rounds
 from roost.supervisor.features.pulls.publishing import Publisher, PullOptions, open_parents, stacked
+from roost.supervisor.log import races
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.work.parents import ancestors_of
 from roost.supervisor.work.states import WorkStates
@@ -73,17 +74,18 @@ class PullRequests:
         async def open_all() -> list[Push] | RoostError:
             results: dict[str, Push] = {}
             try:
-                links = await self._links([agent for agent, _ in chosen], environ)
-                for agent, named in chosen:
-                    its_options = options._replace(anyway=options.anyway and named)
-                    results[agent.id] = await self._open_one(
-                        agent.id, links[agent.id], its_options, named, results, is_alone=len(chosen) == 1
+                links = await self._links([one.agent for one in chosen], environ)
+                for one in chosen:
+                    its_options = options._replace(anyway=options.anyway and one.named)
+                    results[one.agent.id] = await self._open_one(
+                        one, links[one.agent.id], its_options, results, is_alone=len(chosen) == 1
                     )
             except RoostError as error:
                 return RoostError(error.code, self._redactor.mask(error.message))
             return [masked_fields(result, self._redactor.mask) for result in results.values()]
 
         await self._states.catch_up()
+        await self._due.finished(await self._store.read(lambda db: selection.awaited_saves(db, group)))
         chosen = await self._store.read(
             lambda db: _with_parents(db, selection.choose(db, names, group, anyway=options.anyway))
         )
@@ -124,8 +126,9 @@ class PullRequests:
         return await self.access.find(git, tree.target, environ)
 
     async def _open_one(
-        self, agent_id: str, link: Link, options: PullOptions, named: bool, earlier: dict[str, Push], *, is_alone: bool
+        self, chosen: selection.Chosen, link: Link, options: PullOptions, earlier: dict[str, Push], *, is_alone: bool
     ) -> Push:
+        agent_id, named = chosen.agent.id, chosen.named
         async with self._locks.setdefault(agent_id, asyncio.Lock()):
             agent = await self._current(agent_id)
             result = Push(agent=agent.name, status="up_to_date")
@@ -133,10 +136,14 @@ class PullRequests:
                 if (pull := agent.pull) and pull.state in ("open", "closed") and pull.repo == link.forge.repo:
                     pull = pull if options.rounds is None else replace(pull, max_rounds=options.rounds)
                     agent = await self._follow_the_forge(agent, pull, link)
+                if chosen.is_racing:
+                    raise selection.race_not_over(agent)
                 if not (status := _why_not(agent, named=named)):
-                    await self._store.read(partial(_check_ready, agent=agent, named=named, earlier=earlier))
+                    await self._store.read(
+                        partial(_check_ready, agent=agent, named=named, options=options, earlier=earlier)
+                    )
                     status, warnings = await self._publisher.publish(agent, link, options)
-                    result = replace(result, warnings=warnings)
+                    result = replace(result, warnings=[*selection.why_taken(agent, named=named), *warnings])
                 result = replace(result, status=status)
                 if status in ("updated", "up_to_date"):
                     result = replace(result, message=await self._noting_problems(agent_id, link, self._look_for_news))
@@ -280,7 +287,9 @@ def _with_parents(db: Queries, chosen: list[selection.Chosen]) -> list[selection
     for one in chosen:
         for parent, _ in ancestors_of(db, one.agent.id):
             agent = parent.agent
-            if agent and not agent.removed_at and has_unmerged_work(agent) and not (agent.pull and agent.pull.is_live):
+            if not agent or (races.race_of(agent) and not (one.named or agent.id in by_id)):
+                continue  # a group takes one attempt of a race, and has chosen that already
+            if not agent.removed_at and has_unmerged_work(agent) and not (agent.pull and agent.pull.is_live):
                 found[agent.id] = by_id.get(agent.id) or selection.Chosen(agent, False)
         found[one.agent.id] = one
     return list(found.values())
@@ -300,8 +309,9 @@ def _why_not(agent: AgentRow, *, named: bool) -> str | None:
     return "merged" if agent.work and agent.work.state == "merged" else "no_changes"
 
 
-def _check_ready(db: Queries, agent: AgentRow, named: bool, earlier: dict[str, Push]) -> None:
-    selection.check_ready(db, agent, named=named)
+def _check_ready(db: Queries, agent: AgentRow, named: bool, options: PullOptions, earlier: dict[str, Push]) -> None:
+    selection.check_chosen(db, selection.Chosen(agent, named))
+    gates.check_no_rival(db, agent, [agent.id], anyway=options.anyway)
     for parent, _ in ancestors_of(db, agent.id):
         theirs = parent.agent
         if not theirs or not has_unmerged_work(theirs) or (theirs.pull and theirs.pull.state == "open"):
