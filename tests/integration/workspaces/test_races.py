@@ -126,10 +126,11 @@ def test_dependants_of_losers_come_after_the_winner(roost, repo):
         check_retries=0,
     )
     after(roost, "built", "cp notes built", "r-2", group="r")
+    after(roost, "twin", "touch twin", "r-2")
     after(roost, "cancelled", "cp notes cancelled", "r-3")
     after(roost, "further", "cp cancelled further", "cancelled")
     after(roost, "queued", "cp notes queued", "r-4")
-    assert ended(roost, "r-1", "built", "cancelled", "further") == ["ok", "ok", "cancelled", "cancelled"]
+    assert ended(roost, "r-1", "built", "twin", "cancelled", "further") == ["ok", "ok", "ok", "cancelled", "cancelled"]
     sleeper = roost.pid_in(pid.name)
     rows = roost.json("merge", "--group", "r", code=1)
     assert statuses(rows) == {"r-4": "working", "built": "undecided"}
@@ -147,6 +148,7 @@ def test_dependants_of_losers_come_after_the_winner(roost, repo):
     assert roost.json("merge", "built", "--anyway", code=1)["status"] == "stale"
     assert roost.json("merge", "built", "--fix")["files"] == ["built"]
     assert (repo / "notes").read_text() == "won\n" and not (repo / "litter").exists()
+    assert roost.json("merge", "twin", code=1)["status"] == "stale"
 
 
 def test_a_winner_that_was_merged_anyway_releases_those_that_waited(roost, repo):

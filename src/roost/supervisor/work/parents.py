@@ -7,6 +7,7 @@ from roost.core.resolved_spec import ResolvedSpec
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.work import WorkRows
+from roost.supervisor.log import races
 
 if TYPE_CHECKING:
     from roost.workspaces.merging import MergeBuilder, Work
@@ -63,7 +64,9 @@ async def changed_since(parents: list[ParentWork], commit: str, merge: "MergeBui
         if not taken.pending:
             if tip == taken.commit or (await merge.descends(commit, tip) and await merge.descends(tip, taken.commit)):
                 continue
-            if await merge.has(taken.commit):
+            # A loser's commit is in the target's history once another dependant, which has undone it, is merged.
+            may_be_a_losers = parent.agent and races.race_of(parent.agent)
+            if await merge.has(taken.commit) and (not may_be_a_losers or await merge.descends(tip, taken.commit)):
                 continue
         changed.append((parent, tip))
     return changed

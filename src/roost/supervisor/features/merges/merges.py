@@ -95,6 +95,7 @@ class Merges:
         """Run a merge that is due. Returns the change that records its result."""
 
         def record(db: Transaction) -> None:
+            told = result
             if landed:
                 merged = list(filter(None, map(db.agent, landed.agents)))
                 for one in merged:
@@ -102,7 +103,7 @@ class Merges:
                 notes = [note for one in merged for note in winners.declare(db, one)]
                 told = {**result, "warnings": [*result["warnings"], *notes]}
             if agent:
-                db.emit(agent, e.MergeEnded(due.seq, told if landed else result))
+                db.emit(agent, e.MergeEnded(due.seq, told))
 
         if not (agent := await self._store.read(lambda db: db.agent(due.agent_id))):
             return lambda db: None
