@@ -29,7 +29,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Review and merge": {
         "commands.review": ("review", "check", "path"),
         "commands.diff": ("diff",),
-        "commands.turns": ("rewind",),
+        "commands.turns": ("rewind", "fork"),
         "commands.merge": ("merge", "pr"),
         "commands.cost": ("cost",),
     },

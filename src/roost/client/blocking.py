@@ -108,6 +108,7 @@ class Fleet:
     diff = _blocking(AsyncFleet.diff)
     turns = _blocking(AsyncFleet.turns)
     rewind = _blocking(AsyncFleet.rewind)
+    fork = _blocking(AsyncFleet.fork)
     merge = _blocking(AsyncFleet.merge)
     merge_all = _blocking(AsyncFleet.merge_all)
     pr = _blocking(AsyncFleet.pr)

@@ -345,6 +345,15 @@ class AsyncFleet:
             "POST", url_of("agents", name, "rewind"), Rewind, body, repeatable=True, long_running=True
         )
 
+    async def fork(self, source: str, /, at: int | None = None, *, name: str | None = None, **spec: Any) -> AgentInfo:
+        """Make a new agent from the end of a turn of another: `at`, NAME@TURN, or else its last.
+
+        It has that turn's files in a worktree of its own, its conversation, and the source's spec with `spec` on top.
+        """
+        source, at = split_turn(source, at)
+        body = {**self._with_caller(spec), "at": at, "name": name}
+        return await self._call("POST", url_of("agents", source, "fork"), AgentInfo, body, long_running=True)
+
     async def merge(
         self,
         name: str,

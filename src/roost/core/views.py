@@ -254,6 +254,7 @@ class Merge(msgspec.Struct, frozen=True, kw_only=True):
 
     agent: str
     # merged or up_to_date; or conflict, check_failed, weakened, failed, stale, removed, secret, hook or blocked.
+    # In a race also: lost or undecided.
     # In a queue also: queued, merging or fixing until it has ended; working, unfinished, stopped or error; would_merge
     status: str
     target: str
@@ -282,7 +283,7 @@ class Push(msgspec.Struct, frozen=True, kw_only=True):
 
     agent: str
     # opened, updated, up_to_date, no_changes or merged; or closed, working, unfinished, failed, check_failed, weakened,
-    # stale, secret, conflict, rewritten, unpushed, removed or error
+    # stale, secret, conflict, rewritten, unpushed, removed, lost, undecided or error
     status: str
     pull: PullRequest | None = None
     files: list[str] = []  # that the status is about

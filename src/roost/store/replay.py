@@ -1,8 +1,8 @@
-"""Logs the events of an agent that is restored from a snapshot."""
+"""Logs the events of an agent that is restored from a snapshot, or forked from another."""
 
 import sqlite3
 
-from roost.core.events import EventData
+from roost.core.events import EventData, Spending
 from roost.store.ledger import Amounts
 from roost.store.rows import EventRow
 from roost.store.transaction import Subject, Transaction
@@ -32,3 +32,10 @@ class Replay(Transaction):
 
     def _add_to_ledger(self, event: EventRow, group: str, run: str | None, spent: Amounts) -> None:
         """Adds nothing: the cost stays in the agent's totals, but belongs to the ledger of the home that spent it."""
+
+
+class UnbilledReplay(Replay):
+    """A replay that counts no cost at all, since the agent that spent it is in this home and still has it."""
+
+    def _spend(self, event: EventRow, data: Spending) -> None:
+        return

@@ -38,6 +38,7 @@ from roost.supervisor.features.backlog.trials import Trials
 from roost.supervisor.features.browsers import Browsers
 from roost.supervisor.features.callers.actions import CallerActions
 from roost.supervisor.features.callers.consent import Consent
+from roost.supervisor.features.checkpoints.forks import Forks
 from roost.supervisor.features.checkpoints.rewind_plans import RewindPlanner
 from roost.supervisor.features.checkpoints.rewinds import Rewinds
 from roost.supervisor.features.checkpoints.turn_diffs import TurnDiffs
@@ -235,6 +236,7 @@ class Supervisor:
         self.diffs = Diffs(store, redactor, worktrees, self.turn_diffs)
         planner = RewindPlanner(home, store, redactor, worktrees, checkpoints, programs)
         self.rewinds = Rewinds(home, store, redactor, due, workers, worktrees, saves, statuses, memory, planner)
+        self.forks = Forks(home, store, redactor, due, resolver, worktrees, checkpoints, saves, self.agents)
         self.rechecks = Rechecks(store, due, fresh_checks, verdicts, saves, statuses)
         self.reviews = Reviews(store, due, worktrees, work_states, statuses)
         self._trials = trials = Trials(store, self.agents, self.trash, preflights)

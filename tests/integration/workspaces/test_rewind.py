@@ -1,5 +1,6 @@
 """Checkpoints and `rewind`, for the built-in agent. For other kinds, see test_rewind_hosted.py."""
 
+import json
 import re
 from pathlib import Path
 
@@ -15,13 +16,15 @@ LINES = "".join(f"line {number}\n" for number in range(20))
 
 
 def say(roost, command, name="a", status="ok", **options):
-    assert (receipt := roost.wait(roost.fleet.send(name, f"$ {command}", **options).id)).status == status, receipt
+    receipt = roost.wait(roost.fleet.send(name, f"$ {command}", **options).id)
+    assert receipt.status == status, receipt
     return receipt
 
 
 def in_place(roost, command, **spec):
     roost.model.script = obedient
-    assert (receipt := roost.run(text=f"$ {command}", **spec)).status == "ok", receipt
+    receipt = roost.run(text=f"$ {command}", **spec)
+    assert receipt.status == "ok", receipt
     return receipt
 
 
@@ -137,7 +140,8 @@ def test_files_come_back_as_they_were_on_disk_whatever_git_would_make_of_them(ro
     assert first["crlf.txt"][0] == b"one\r\ntwo\r\n"
     say(
         roost,
-        "rm -r caf* crlf.txt mixed.auto file folder nested/file; chmod 640 private; ln -s .. folder; mkdir file; touch file/x",
+        "rm -r caf* crlf.txt mixed.auto file folder nested/file; chmod 640 private; "
+        "ln -s .. folder; mkdir file; touch file/x",
     )
     second = files_in(tree)
     roost.fleet.rewind("a")
@@ -174,7 +178,7 @@ def test_a_turn_that_only_reads_saves_nothing_and_erasing_frees_the_checkpoints(
     in_place(roost, "echo again > file", name="c")
     (store,) = (roost.home / "checkpoints").iterdir()
     for name in ("a", "b"):
-        assert "only-of-a" in git(store, "cat-file", "--batch-all-objects", "--batch=", "--unordered") or name == "c"
+        assert "only-of-a" in git(store, "log", "--all", "-p")
         roost.fleet.remove(name)
         assert roost.fleet.diff(f"{name}@1").files
         roost.fleet.purge(name)
@@ -252,9 +256,9 @@ def test_bad_input_is_refused_with_its_cause_and_changes_nothing(roost, repo):
 
 def test_facts_from_undone_turns_leave_the_memory_and_return_with_them(roost, tmp_path):
     def script(request):
-        if not request.tools:  # a consolidation
-            fact = re.findall(r"I like (\w+)", request.prompt.rpartition("USER")[0] + request.prompt)[-1]
-            return NOTES.format(fact)
+        if "<transcript>" in request.prompt:
+            facts = [f"Likes {what}" for what in re.findall(r"I like (\w+)", request.prompt)]
+            return json.dumps({"history": f"They talked. {facts}", "remember": facts, "summary": ""})
         if request.prompt.startswith("note") and not request.step:
             return call("edit_file", path=str(memory), old_text="- By hand", new_text="- By hand\n- Owns a cat")
         return "Fine."

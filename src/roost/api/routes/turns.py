@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from roost.api.http.routing import Key, Natural, route
+from roost.api.http.routing import Environ, Key, Name, Natural, WithSpec, route
 from roost.core.names import new_id
-from roost.core.views import Rewind, TurnInfo
+from roost.core.views import AgentInfo, Rewind, TurnInfo
 from roost.supervisor.app import Supervisor
 from roost.supervisor.features.checkpoints.rewind_plans import RewindRequest
 
@@ -33,3 +33,17 @@ async def rewind(supervisor: Supervisor, name: str, body: Rewinding) -> Rewind:
         body.to, body.only != "conversation", body.only != "files", body.chat, body.key or new_id("w")
     )
     return await supervisor.rewinds.rewind(name, request)
+
+
+class Forking(WithSpec):
+    """A turn, a name for the new agent, and any spec fields in which it is to differ."""
+
+    at: Annotated[Natural | None, Meta(description="0 is before the first. Default: where the agent is now.")] = None
+    name: Name | None = None
+    environ: Environ = None
+
+
+@route("POST", "/api/agents/{name}/fork", waits=True)
+async def fork(supervisor: Supervisor, name: str, body: Forking) -> AgentInfo:
+    """Make a new agent from the end of a turn, with that turn's files in a worktree of its own."""
+    return await supervisor.forks.fork(name, body.at, body.name, body.spec, body.environ)

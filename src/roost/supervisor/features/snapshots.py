@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from roost.core import events as e
@@ -68,7 +67,7 @@ class Snapshots:
             raise RoostError("conflict", f"the secret {secret} could not be kept out of the snapshot, because {why}")
         await self._redactor.learn_project(agent.resolved)
         try:
-            async with self._provisional(new_id("a")) as scratch:
+            async with self._worktrees.provisional(new_id("a")) as scratch:
                 saving = Saving(self._home, self._store, agent, Masker(self._redactor.mask), scratch)
                 return await saving.write(file, gather)
         except OSError as error:
@@ -82,7 +81,7 @@ class Snapshots:
 
         given = {field: value for field, value in fields.items() if value is not None}
         try:
-            async with self._provisional(new_id("a")) as unpacked:
+            async with self._worktrees.provisional(new_id("a")) as unpacked:
                 manifest = await to_the_end(asyncio.to_thread(unpack, file, unpacked))
                 check_name(chosen := manifest.name if name is None else name)
                 await self._store.read(lambda db: lookup.check_free(db, chosen, _NAME_TAKEN))
@@ -118,7 +117,7 @@ class Snapshots:
                 fields["blueprint"] = await stack.enter_async_context(self._blueprints.brought(places, notes))
             new = await stack.enter_async_context(self._worktrees.draft(name, fields, environ))
             if not new.resolved.tree:  # a pending worktree cleans up after itself
-                await stack.enter_async_context(self._provisional(new.id))
+                await stack.enter_async_context(self._worktrees.provisional(new.id))
             tree = new.resolved.tree
             encrypted = await portable.encrypted_files(tree, tree.base, new.resolved.host_environ) if tree else []
             resolved = await asyncio.to_thread(
@@ -156,24 +155,3 @@ class Snapshots:
         elif head:
             await asyncio.to_thread(os.makedirs, workspace, exist_ok=True)
             await portable.adopt(workspace, bundle, head, f"roost/{name}", for_git)
-
-    @contextlib.asynccontextmanager
-    async def _provisional(self, agent_id: str) -> AsyncIterator[str]:
-        """Make a directory that stays only if its agent is committed.
-
-        After a crash, `Worktrees.sweep` finds its mark.
-        """
-        from roost.workspaces.places import delete_directory
-
-        async def clean_up() -> None:
-            if not await self._store.read(lambda db: db.agent(agent_id)):
-                await asyncio.to_thread(delete_directory, directory)
-            await asyncio.to_thread(mark.unlink, missing_ok=True)
-
-        directory, mark = self._home.agent_dir(agent_id), Path(self._home.draft_mark(agent_id))
-        try:
-            await to_the_end(asyncio.to_thread(mark.touch))
-            await to_the_end(asyncio.to_thread(os.makedirs, directory, exist_ok=True))
-            yield directory
-        finally:
-            await to_the_end(clean_up())

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import shutil
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
@@ -17,6 +16,7 @@ from roost.config.repo_config import FILE_NAME
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.names import new_id
+from roost.core.paths import holds
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import fields_where
 from roost.core.trees import Diff, Tree
@@ -98,6 +98,8 @@ class Worktrees:
         worker = None if is_new else self.side_jobs.git_worker(agent_id, resolved)
         if tree or resolved.spec.isolated:
             top = tree.path if tree else resolved.root or directory
+        elif holds(own := self._home.files(agent_id, None).workspace, root or directory):
+            top = root or own
         else:
             try:
                 await self.check_trusted(root or directory)
@@ -149,6 +151,16 @@ class Worktrees:
             yield pending
         finally:
             await self._clean_up_pending(agent_id, resolved.host_environ)
+
+    @contextlib.asynccontextmanager
+    async def provisional(self, agent_id: str) -> AsyncIterator[str]:
+        """Makes an agent's directory, which stays only if the block commits the agent."""
+        try:
+            await to_the_end(asyncio.to_thread(self._mark_pending, agent_id))
+            await to_the_end(asyncio.to_thread(os.makedirs, self._home.agent_dir(agent_id), exist_ok=True))
+            yield self._home.agent_dir(agent_id)
+        finally:
+            await to_the_end(self._clean_up_pending(agent_id, self._environments.default))
 
     async def sweep(self) -> None:
         """Deletes the worktrees of agents that a crash kept from being committed."""
@@ -278,8 +290,8 @@ class Worktrees:
                 await self.git.discard(files.worktree, environ)
                 for root in (files.worktree, files.workspace):  # a fork has checkpoints from the start
                     await self.checkpoints.release(root, environ, agent_id)
-                await asyncio.to_thread(shutil.rmtree, self._home.agent_dir(agent_id), ignore_errors=True)
-            await asyncio.to_thread(self._mark(agent_id).unlink)
+                await self.git.delete(self._home.agent_dir(agent_id))
+            await asyncio.to_thread(self._mark(agent_id).unlink, missing_ok=True)
         except (RoostError, OSError) as error:  # the mark stays, for the next start
             log.warning("the unused worktree of %s is still there: %s", agent_id, error)
 

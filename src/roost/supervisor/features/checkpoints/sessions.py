@@ -1,7 +1,6 @@
 """Cuts a coding CLI's own record of its conversation at the end of a turn, for it to resume under a new id."""
 
 import asyncio
-import json
 import os
 import uuid
 from collections.abc import Callable
@@ -42,11 +41,11 @@ class Sessions:
         self._mask = mask
 
     async def copy(
-        self, agent: AgentRow, at: SessionAt, for_agent: str, moved: tuple[str, str] | None = None
+        self, agent: AgentRow, at: SessionAt, for_agent: str, relocated: Callable[[str], str] = str
     ) -> e.SessionIdentified | None:
         """Returns a conversation that ends at that moment, or None if this program's cannot be cut.
 
-        `moved` is a directory that the conversation speaks of, and the one that takes its place.
+        `relocated` changes the paths in its JSON.
         """
         from roost.worker.terminal.dialects import load_dialect
 
@@ -57,9 +56,14 @@ class Sessions:
             await self._worktrees.copy_back(agent)
         new_id = str(uuid.uuid4())
         path = f"{self._home.outputs(for_agent)}/conversation-{new_id}.jsonl"
-        replacements = [(session.id, new_id), *([moved] if moved else [])]
+
+        def write() -> None:
+            text = relocated(self._read(agent, at)).replace(session.id or "", new_id)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            write_whole(path, self._mask(text).encode(), synced=True)
+
         try:
-            await asyncio.to_thread(self._write, agent, at, path, replacements)
+            await asyncio.to_thread(write)
         except ValueError:  # most likely the CLI has deleted the log, as it does with old ones
             return None
         except OSError as error:
@@ -67,7 +71,7 @@ class Sessions:
         argv = tuple(word.replace(session.id, new_id) for word in session.argv)
         return e.SessionIdentified(new_id, argv, session.dialect, path, is_a_copy=True)
 
-    def _write(self, agent: AgentRow, at: SessionAt, path: str, replacements: list[tuple[str, str]]) -> None:
+    def _read(self, agent: AgentRow, at: SessionAt) -> str:
         from roost.worker.terminal.logs import turns_until
 
         session, files = at.session, self._home.files(agent.id, None)
@@ -81,12 +85,4 @@ class Sessions:
         with file:
             if os.fstat(file.fileno()).st_size > limits.SNAPSHOT_EVENT_BYTES:
                 raise ValueError("it is too large")
-            text = b"".join(turns_until(session.dialect, file, at.time)).decode()
-        for old, new in replacements:
-            text = text.replace(_as_in_json(old), _as_in_json(new))
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        write_whole(path, self._mask(text).encode(), synced=True)
-
-
-def _as_in_json(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
+            return b"".join(turns_until(session.dialect, file, at.time)).decode()
