@@ -23,10 +23,12 @@ from roost.core import events as e
 from roost.core.models import Usage
 from roost.core.names import MAIN_CHAT, new_id
 from roost.core.timing import Timing
+from roost.home.layout import Home
 from roost.store import database, transaction
 from roost.store.migrations import MIGRATIONS
 from roost.store.queries import Queries
 from roost.store.transaction import Subject, Transaction
+from roost.supervisor.features.search.searcher import Searcher
 from roost.testing import ScriptedModel
 
 EVENTS_PER_AGENT = 100
@@ -50,8 +52,8 @@ def name_of(number: int) -> str:
     return f"agent-{number}"
 
 
-def lay_out(agents: int, home: Path, cache_dir: Path) -> None:
-    """The database is built only if `cache_dir` does not have it."""
+def lay_out(agents: int, home: Path, cache_dir: Path, *, indexed: bool = True) -> None:
+    """The database is built only if `cache_dir` does not have it. A home from before search is not `indexed`."""
     recipe = sha256(Path(__file__).read_bytes() + repr(MIGRATIONS).encode()).hexdigest()[:12]
     if not (built := cache_dir / f"{agents}-{recipe}.db").exists():
         cache_dir.mkdir(parents=True, exist_ok=True)
@@ -63,6 +65,8 @@ def lay_out(agents: int, home: Path, cache_dir: Path) -> None:
     with closing(sqlite3.connect(shutil.copy(built, home / "roost.db"))) as db:
         for (agent_id,) in db.execute("SELECT id FROM agents"):
             (home / "agents" / agent_id).mkdir()
+    while indexed and Searcher(Home(home), str).advance(1):
+        pass
 
 
 def _build(agents: int, scratch: Path) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import callers, crowds, isolation, pods, terminals, top, web, worktrees
+from benchmarks import callers, crowds, isolation, pods, search, terminals, top, web, worktrees
 from benchmarks import measures as m
 from benchmarks.conversations import at_once, memory_of_one, sleeping_memory
 from benchmarks.footprint import base_install
@@ -63,6 +63,11 @@ ROWS = (
     Row("scale-last", "The last messages, likewise", "x", tenfold, None, 1.5, part="last"),
     Row("scale-rss", "Supervisor's peak memory with 10,000 agents", "MB", tenfold, None, 100, part="memory"),
     Row("scale-quiet", "Its share of a core while they are idle", "%", tenfold, None, 0.01, part="quiet"),
+    Row("search", "Slowest search for words in a million events", "ms", search.million, None, 100, part="words"),
+    Row("search-scan", "One for punctuation that is nowhere", "ms", search.million, None, None, part="scan"),
+    Row("search-index", "Indexing them, in the background", "s", search.million, None, None, part="indexing"),
+    Row("search-cpu", "Supervisor's CPU to index an event", "µs", search.million, None, None, part="cpu"),
+    Row("search-erase", "Erasing one of their agents", "ms", search.million, None, None, part="erase"),
     Row("spawn", "`spawn` over `git worktree add` plus `roost ls`", "x", worktrees.spawn_ratio, None, 1.3),
     Row("review", "`review` of 200 tasks on 10,000 files", "ms", worktrees.review_time, None, 1000),
     Row("crowd", "Start of 1,000 Python agents, over that of 10", "x", crowds.start_ratio, None, 20),

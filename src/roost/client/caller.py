@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from roost.client.connection import key_or_new, url_of
 from roost.client.fleet import AsyncFleet
-from roost.core.views import Action, Dispatch, Receipt
+from roost.core.views import Action, Dispatch, Found, Receipt
 
 
 class CallersFleet(AsyncFleet):
@@ -32,6 +32,9 @@ class CallersFleet(AsyncFleet):
 
     async def diff_as_caller(self, request_id: str) -> str:
         return (await self._call("GET", url_of("mcp/requests", request_id, "diff"), dict[str, str]))["diff"]
+
+    async def search_as_caller(self, text: str, file: str | None) -> Found:
+        return await self._call("POST", "/api/mcp/search", Found, {"text": text, "file": file}, repeatable=True)
 
     async def _dispatch(self, url: str, body: dict[str, Any], key: str | None, fields: Mapping[str, Any]) -> Dispatch:
         body |= {"key": key_or_new(key), "fields": self._located(fields), **self._caller()}

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 # A socket's path may have 103 bytes on macOS; this leaves room for the longest file name.
 _SOCKET_DIR_BYTES = 78
-_DATABASE_AND_LOGS = ("roost.db", "roost.db-wal", "roost.db-shm", "roost.log", "roost.log.1")
+_DATABASE_AND_LOGS = (
+    *("roost.db", "roost.db-wal", "roost.db-shm", "roost.db.search", "roost.db.search-journal"),
+    *("roost.log", "roost.log.1"),
+)
 VOLUME_MARK = "on-its-volume"  # in an agent's directory, while that holds only a copy
 _SET_UP_BY_HAND = ("config.toml", "mcp.json", "profiles", "skel", "skills", "tools")
 
@@ -35,7 +38,7 @@ class Home:
         self.exposed = f"{self.path}/exposed"
         self.mcp_config = f"{self.path}/mcp.json"
         self.database = f"{self.path}/roost.db"
-        self.search_index = f"{self.path}/search.db"
+        self.search_index = f"{self.database}.search"  # not a name that a file of the user's could have
         self.checkpoints = f"{self.path}/checkpoints"
         self.log = f"{self.path}/roost.log"
         self.agents = self._own_folder("agents")

@@ -16,14 +16,16 @@ from roost.core import mcp_tools as t
 from roost.core.errors import RoostError
 from roost.core.mcp_tools import McpTool, Reply, called, described
 from roost.core.text import clipped
-from roost.core.views import AgentInfo, Dispatch, Receipt
+from roost.core.views import AgentInfo, Dispatch, Hit, Receipt
 
 Context = ServerRequestContext[Any, Any]
 
 
 def server_for(run_tool: Callable[[Context, McpTool], Awaitable[Reply]]) -> Server[Any]:
     """Build a server that lists the tools, and hands each call to `run_tool`."""
-    listing = ListToolsResult.model_validate({"tools": described(TOOLS)})
+    # The list uses up a caller's context, so it leaves out the hint that MCP assumes anyway.
+    tools = [tool if tool["annotations"]["readOnlyHint"] else tool | {"annotations": None} for tool in described(TOOLS)]
+    listing = ListToolsResult.model_validate({"tools": tools})
 
     async def list_tools(*_: object) -> ListToolsResult:
         return listing
@@ -41,6 +43,15 @@ async def serve_stdio(fleet: CallersFleet) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
+class Search(McpTool, frozen=True):
+    """Find messages, replies and commands, or the turns that changed a file."""
+
+    name = "search"
+    reads_only = True
+    text: str = ""
+    file: str = ""
+
+
 TOOLS = (
     t.SendMessage,
     t.GetMessages,
@@ -53,6 +64,7 @@ TOOLS = (
     t.Retry,
     t.GetDiff,
     t.ReviewTasks,
+    Search,
 )
 
 _LISTED_FILES = 200
@@ -94,6 +106,9 @@ async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
         case t.ReviewTasks(group):
             rows = await fleet.review(group or None)
             return {"tasks": [_if_any(**msgspec.to_builtins(row)) | {"cost_usd": row.cost_usd} for row in rows]}
+        case Search(text, file):
+            found = await fleet.search_as_caller(text, file or None)
+            return {"hits": [_hit(hit) for hit in found.hits], **_if_any(more=found.more, indexing=found.indexing)}
     raise AssertionError(tool)
 
 
@@ -202,6 +217,11 @@ async def _diff(fleet: CallersFleet, tool: t.GetDiff) -> Reply:
         "patch": patch[: tool.max_chars],
         "truncated": diff.truncated or len(patch) > tool.max_chars or len(diff.files) > _LISTED_FILES,
     }
+
+
+def _hit(hit: Hit) -> Reply:
+    where = {"agent_id": hit.agent, "turn": hit.turn, "message_id": hit.message, "time": _time(hit.time)}
+    return {**where, "kind": hit.kind, "excerpt": hit.excerpt}
 
 
 def _if_any(**fields: object) -> Reply:

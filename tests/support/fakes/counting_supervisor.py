@@ -32,7 +32,10 @@ class Counting(sqlite3.Connection):
 
 
 connect = sqlite3.connect
-sqlite3.connect = lambda *arguments, **options: connect(*arguments, **options, factory=Counting)
+# Only the log: an erasure rewrites one part of the search index, and a part holds more events than these homes have.
+sqlite3.connect = lambda path, **options: connect(
+    path, **options, factory=sqlite3.Connection if path == home.search_index else Counting
+)
 atexit.register(lambda: print(json.dumps(most)))
 (home := Home.of(os.environ)).prepare()
 sys.argv[1:] = home.path, str(try_lock(home))

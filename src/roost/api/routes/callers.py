@@ -6,7 +6,8 @@ from msgspec import Meta, Struct
 
 from roost.api.http.access import refusal
 from roost.api.http.routing import Environ, route
-from roost.core.views import Action, Dispatch, Receipt, Token
+from roost.api.routes.search import Sought
+from roost.core.views import Action, Dispatch, Found, Receipt, Token
 from roost.supervisor.app import Supervisor
 from roost.supervisor.features.callers.actions import Caller
 from roost.supervisor.features.callers.diffs import diff_for_a_caller
@@ -82,3 +83,9 @@ class CallersDiff(Struct):
 async def diff_of_a_request(supervisor: Supervisor, id: str) -> CallersDiff:
     """What a request would change, without the lines of files that its agent may not read."""
     return CallersDiff(await supervisor.store.read(lambda db: diff_for_a_caller(db, id, supervisor.home.path)))
+
+
+@route("POST", "/api/mcp/search", waits=True, scopes=("read", "mcp"))
+async def search_for_a_caller(supervisor: Supervisor, body: Sought) -> Found:
+    """Search as much of the log as a caller of MCP may read."""
+    return await body.find(supervisor, for_a_caller=True)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from roost.core import events as e
@@ -47,6 +47,7 @@ class Trash:
         due: DueWork,
         only_copies: OnlyCopies,
     ) -> None:
+        self.before_erasing: Callable[[str], Awaitable[None]] | None = None  # deletes copies of an agent's events
         self._home = home
         self._store = store
         self._templates = templates
@@ -151,6 +152,8 @@ class Trash:
         """Delete an agent's files and rows. Its own row goes last, so that this resumes after a crash."""
         if agent := await self._store.read(lambda db: db.agent(agent_id)):
             await self._worktrees.erase(agent)
+            if self.before_erasing:
+                await self.before_erasing(agent_id)
             while await self._store.write(lambda db: Aging(db).erase_more(agent_id)):
                 pass
             await self._templates.release(agent.resolved)

@@ -1,0 +1,92 @@
+"""The reads of the log that feed the index, and that turn what it finds into hits."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from roost.core import events as e
+from roost.core.kinds import KINDS
+from roost.core.trees import Tree
+from roost.store.queries import Queries
+from roost.store.search.index import Mark
+
+_KEPT = "+agent_id NOT IN (SELECT id FROM agents WHERE erasing)"
+_WITH_A_SCREEN = ", ".join(f"'{name}'" for name, kind in KINDS.items() if kind.has_screen)
+_TERMINALS = f"""
+    SELECT id FROM agents WHERE id IN (SELECT +agent_id FROM events WHERE seq > ?1 AND seq <= ?2)
+        AND json_extract(setup, '$.spec.kind') IN ({_WITH_A_SCREEN})"""
+# Most events have nothing to find, and are left out here, where that costs least. A terminal logs only the end of a
+# command. A message's end repeats its last step's reply, or that of the message whose turn it joined.
+_SEARCHED = f"""
+    CASE type
+        WHEN '{e.ModelReplied.type}' THEN true
+        WHEN '{e.ToolStarted.type}' THEN instr(data, '"command"') OR instr(data, '"execute"')
+        WHEN '{e.ToolFinished.type}' THEN agent_id IN ({_TERMINALS})
+        WHEN '{e.MessageEnded.type}' THEN (SELECT NOT steps AND host_id IS NULL FROM messages WHERE id = message_id)
+        ELSE type IN (
+            '{e.MessageQueued.type}', '{e.MessageTold.type}', '{e.CommandStarted.type}', '{e.CheckpointSaved.type}'
+        )
+    END"""
+_FOUND = """
+    SELECT e.time, e.agent_id, a.name, a.removed_at NOTNULL, e.message_id, e.chat, coalesce(m.turn, host.turn),
+        m.turn ISNULL AND m.host_id ISNULL AND m.ended_at NOTNULL, e.type, e.data
+    FROM events e JOIN agents a ON a.id = e.agent_id AND NOT erasing
+        LEFT JOIN messages m ON m.id = e.message_id LEFT JOIN messages host ON host.id = m.host_id
+    WHERE e.seq = ?"""
+_DECODERS = {name: msgspec.json.Decoder(kind) for name, kind in e.EVENT_TYPES.items()}
+
+
+class FoundEvent(NamedTuple):
+    """An event, with what is true of its agent and its message now."""
+
+    time: float
+    agent_id: str
+    agent: str
+    in_trash: bool
+    message_id: str | None
+    chat: str | None
+    turn: int | None
+    never_ran: bool  # its message has ended without a turn
+    data: e.EventData
+
+
+class SearchedLog:
+    """The log without the agents that are being erased."""
+
+    def __init__(self, within: Queries) -> None:
+        self._db = within._db
+        self.last_seq = within.last_seq
+
+    def has(self, mark: Mark) -> bool:
+        """Whether an index with this mark was made from this log."""
+        (time,) = self._db.execute("SELECT time FROM events WHERE seq = ?", (mark.seq,)).fetchone() or (0,)
+        is_back = self._db.execute("SELECT 1 FROM agents WHERE id = ? AND NOT erasing", (mark.erased,)).fetchone()
+        return time == mark.time and not is_back
+
+    def ahead(self, mark: Mark, events: int) -> Mark:
+        """Returns the mark that is so many events further on, or at the end of the log."""
+        sql = f"SELECT max(seq), time FROM (SELECT seq, time FROM events WHERE seq > ? AND {_KEPT} ORDER BY 1 LIMIT ?)"
+        seq, time = self._db.execute(sql, (mark.seq, events)).fetchone()
+        return Mark(seq, time, mark.erased) if seq else mark
+
+    def without(self, mark: Mark, agent_id: str) -> Mark:
+        """Returns a mark that covers as much, at an event that will outlast the erasure of this agent."""
+        sql = f"SELECT seq, time FROM events WHERE seq <= ? AND {_KEPT} ORDER BY seq DESC LIMIT 1"
+        seq, time = self._db.execute(sql, (mark.seq,)).fetchone() or (0, 0)
+        return Mark(seq, time, agent_id)
+
+    def between(self, after: Mark, until: Mark) -> Iterator[tuple[int, str, e.EventData]]:
+        """Yields the seq, the agent's id and the data of the events that may have something to find."""
+        sql = f"SELECT seq, agent_id, type, data FROM events WHERE seq > ?1 AND seq <= ?2 AND {_SEARCHED} AND {_KEPT}"
+        for seq, agent_id, kind, data in self._db.execute(f"{sql} ORDER BY seq", (after.seq, until.seq)):
+            yield seq, agent_id, _DECODERS[kind].decode(data)
+
+    def found(self, seq: int) -> FoundEvent | None:
+        if not (row := self._db.execute(_FOUND, (seq,)).fetchone()):
+            return None
+        return FoundEvent._make((*row[:-2], _DECODERS[row[-2]].decode(row[-1])))
+
+    def tree_of(self, agent_id: str) -> Tree | None:
+        row = self._db.execute("SELECT json_extract(setup, '$.tree') FROM agents WHERE id = ?", (agent_id,)).fetchone()
+        return msgspec.json.decode(row[0], type=Tree) if row and row[0] else None
