@@ -214,6 +214,17 @@ def test_erasing_takes_an_agents_text_out_of_the_file_even_after_a_kill(roost):
     assert "built again" not in (roost.home / "roost.log").read_text()
 
 
+def test_an_erasure_deletes_an_index_that_it_cannot_write(roost):
+    for name in ("kept", "purged"):
+        roost.run(f"{name}secret", name=name, text="shared")
+    assert len(hits(roost, "shared")) == 2
+    with closing(sqlite3.connect(index_of(roost))) as other:
+        other.execute("BEGIN IMMEDIATE")
+        roost.fleet.purge(roost.fleet.remove("purged").id)
+    assert not index_has(roost, "purgedsecret")
+    assert hits(roost, "shared") == [("kept", 1, "message", "shared")]
+
+
 def test_an_index_that_is_of_no_use_is_built_again(roost):
     def of_another_version():
         with closing(sqlite3.connect(index)) as db:

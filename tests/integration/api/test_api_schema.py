@@ -40,6 +40,7 @@ HARMLESS_ROUTES = {
     "requests",
     "review",
     "schedules",
+    "search",
     "secrets",
     "supervisor",
     "terminals",

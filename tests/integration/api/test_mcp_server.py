@@ -415,6 +415,7 @@ def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
         "diff_of_a_request",
         *("whoami", "list_agents", "get_agent", "read_messages", "get_message", "wait", "get_diff", "review"),
         *("send_for_a_caller", "spawn_for_a_caller", "act_for_a_caller"),
+        *("search", "search_by_body", "search_for_a_caller"),
     }
     assert directly("requests/r_1/approve") == directly("mcp/tasks", text="go", offered=[str(roost.work)]) == 403
     assert directly("mcp/tasks", text="$ :", name="far", environ={"ROOST_GROUP": "theirs"}) == 202

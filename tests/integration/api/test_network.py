@@ -115,7 +115,8 @@ def test_each_scope_may_do_only_its_part(roost):
     assert allowed[None] == {("get", "health"), ("post", "sign_in")}
     sending = {"health", "status", "whoami", "openapi", "send_message", "send_for_a_caller", "get_message", "wait"}
     assert {name for _, name in allowed["send"]} == {*sending, "sign_in"}
-    assert {name for method, name in allowed["read"] if method != "get"} == {"wait", "sign_in"}
+    reading = {"wait", "sign_in", "search_by_body", "search_for_a_caller"}
+    assert {name for method, name in allowed["read"] if method != "get"} == reading
     assert not {"attach", "list_tokens"} & {name for _, name in allowed["read"]}
 
     for place in ({"url": url, "environ": {}}, {"environ": roost.env}):

@@ -50,6 +50,7 @@ def finds(text, document):
         ('text:x* -y ^z "', "text:x* y z", "x y z"),
         ('say"it', 'say "it"', "it say"),
         ("nul\0byte", "a nul\0byte", "nul"),
+        ("x\ue000", "x\ue000", "x"),
         ("&&", "make && make test", "make & wait"),
         ("→", "a→b", "a b"),
         ('"', 'a "b"', "a b"),

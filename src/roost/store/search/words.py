@@ -68,6 +68,7 @@ def _folded(text: str) -> str:
     """Removes the differences that a search ignores: case, accents and the width of characters."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", _IGNORED.sub("", unicodedata.normalize("NFKD", text)))
+        text = text.replace("\ue000", "\ue001")  # or it would be taken for the end of a run
     return text.casefold().replace("\0", " ")
 
 
