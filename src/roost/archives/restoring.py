@@ -162,6 +162,7 @@ def prospects(home: Home, agent_id: str, resolved: ResolvedSpec) -> tuple[dict[s
         "host_network": ["on"] if spec.host_network else [],
         "approval": [spec.approval],
         "model": [spec.model] if spec.model else [],
+        "fallback": list(spec.fallback),
         "aws_profile": [spec.aws_profile] if spec.aws_profile else [],
         "allow": list(spec.allow),
         "secrets": list(spec.secrets),

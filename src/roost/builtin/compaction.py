@@ -13,9 +13,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from roost.builtin.conversation import Conversation
 from roost.builtin.epoch import known_context_size, size_settings
 from roost.builtin.journal import Journal
-from roost.builtin.llm.lines import WEIGHT_PER_TOKEN, Line, max_document_chars
+from roost.builtin.llm.lines import WEIGHT_PER_TOKEN, Line, max_document_chars, weight_of_tools
 from roost.builtin.memory.consolidation import ConsolidationRequest
 from roost.builtin.memory.transcript import digest_of
 from roost.core.errors import RoostError
@@ -40,10 +41,16 @@ class Compactor:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._chat = journal.conversation
         self._memory = journal.services.memory
-        self._resolved = journal.turn.resolved
-        self._learned_size: int | None = None  # from a refusal, and not yet in the log
+        self._learned_sizes: dict[str | None, int] = {}  # by model: from a refusal, and not yet in the log
+
+    @property
+    def _chat(self) -> Conversation:
+        return self._journal.conversation
+
+    @property
+    def _learned_size(self) -> int | None:
+        return self._learned_sizes.get(self._journal.resolved.spec.model)
 
     async def begin_turn(self) -> None:
         await self._journal.renew_epoch(None if self._journal.progress.pending else self._pending_compaction())
@@ -64,8 +71,12 @@ class Compactor:
     async def after_overflow(self, failure: ModelError) -> bool:
         """Shrinks the chat after a request was too long. Returns whether there is a smaller one to try."""
         size = failure.context_size
-        output = self._resolved.spec.max_tokens or 0  # some servers count the reply's room too
-        if size and output and size - output <= self._chat.fixed_weight // WEIGHT_PER_TOKEN:
+        output = self._journal.resolved.spec.max_tokens or 0  # some servers count the reply's room too
+        needed = self._chat.fixed_weight if output else weight_of_tools(self._journal.epoch.tools)
+        has_no_room = size and size - output <= needed // WEIGHT_PER_TOKEN
+        if has_no_room and self._journal.is_on_a_fallback:  # the chat is not cut for a model that will be skipped
+            return False
+        if has_no_room and output:
             raise RoostError("invalid_input", f"max_tokens ({output}) leaves no room in the model's context; lower it")
         if size and not output and names_the_limit(failure.refusal):
             output = min((await self._journal.prompt()).max_tokens or 0, size // 2)
@@ -73,7 +84,7 @@ class Compactor:
 
     async def _shrink_to(self, context_size: int | None) -> bool:
         refused = self._chat.fixed_weight + self._chat.weight
-        self._learned_size = min(
+        self._learned_sizes[self._journal.resolved.spec.model] = min(
             filter(None, (context_size, self._known_context_size(), int(self._chat.tokens * _FULL)))
         )
         await self._make_it_fit()
@@ -120,7 +131,7 @@ class Compactor:
         """The event through which the chat should be consolidated, if it should."""
         if self._fills(_NEARLY_FULL):
             return self._cut_by_size()
-        spec, through = self._resolved.spec, self._chat.consolidated.through
+        spec, through = self._journal.resolved.spec, self._chat.consolidated.through
         messages = [
             line for line in self._chat.lines if line.role in ("opening", "steering", "reply") and line.seq > through
         ]
@@ -216,7 +227,7 @@ class Compactor:
 
     def _compacted(self, **changes: Any) -> ChatCompacted:
         learned = (
-            {"room": self._learned_size, "learned_for": size_settings(self._resolved.spec)}
+            {"room": self._learned_size, "learned_for": size_settings(self._journal.resolved.spec)}
             if self._learned_size
             else {}
         )
@@ -225,7 +236,12 @@ class Compactor:
     def _request(self, through: int) -> ConsolidationRequest:
         journal = self._journal
         return ConsolidationRequest(
-            journal.turn.chat, self._resolved, journal.files, through, self._chat.compacted.began, self._context_size()
+            journal.turn.chat,
+            self._journal.resolved,
+            journal.files,
+            through,
+            self._chat.compacted.began,
+            self._context_size(),
         )
 
     def _fills(self, share: float) -> bool:
@@ -242,7 +258,7 @@ class Compactor:
         return self._journal.services.models.context_window(self._journal.endpoint) or _DEFAULT_CONTEXT_SIZE
 
     def _known_context_size(self) -> int | None:
-        return self._learned_size or known_context_size(self._resolved, self._chat.compacted)
+        return self._learned_size or known_context_size(self._journal.resolved, self._chat.compacted)
 
 
 def _save_originals(lines: Sequence[Line], directory: str) -> None:

@@ -1,20 +1,16 @@
 """The built-in agent's loop. Each pass looks at what the log says has happened, and does the next thing."""
 
-import time
-
 from roost.builtin.calls import GIVE_UP_AT_REPEATS, ToolCallRunner
 from roost.builtin.compaction import Compactor
+from roost.builtin.fallback import ModelChoice
 from roost.builtin.journal import Journal
 from roost.builtin.progress import Progress
 from roost.builtin.services import Services
-from roost.builtin.step import take_step
+from roost.builtin.step import after_failure, take_step
 from roost.core.driver import Head, Turn, TurnOutcome
 from roost.core.events import MessageBlocked, MessageEnded
-from roost.core.failures import Outage, cause_of
-from roost.core.models import Endpoint
 from roost.core.spec import Spec
 from roost.core.state import Hold
-from roost.providers.failure import ModelError, Truncated
 
 
 class BuiltinDriver:
@@ -52,21 +48,21 @@ class BuiltinDriver:
             return await compactor.start_new_chat()
         if not journal.epoch_is_current:
             await compactor.begin_turn()
-        if progress.pending and not keyring.holds_key_for(journal.endpoint):
+        if progress.pending and (main := turn.resolved.endpoint) and not keyring.holds_key_for(main):
             # A result may hold the key, and could not be masked. The worker keeps it meanwhile.
-            return MessageBlocked("authentication", keyring.explain_missing_key(journal.endpoint))
+            return MessageBlocked("authentication", keyring.explain_missing_key(main))
+        choice = ModelChoice(journal, compactor) if turn.resolved.fallbacks else None
         while not (ending := _ending(progress, turn.resolved.spec.max_steps)):
             if progress.pending:
                 if request := await calls.run_next():
                     return request
                 continue
             journal.apply(await turn.take_steering())
-            await compactor.before_step()
-            try:
-                await take_step(journal)
-            except ModelError as failure:
-                if not await _shrink_request(failure, compactor):
-                    return _after_failure(failure, journal.endpoint, progress)
+            if choice:
+                if outcome := await choice.take_step():
+                    return outcome
+            elif failure := await take_step(journal, compactor):
+                return after_failure(failure, journal.endpoint, journal)
         await compactor.after_turn()
         return ending
 
@@ -92,26 +88,3 @@ def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
     if progress.steps >= max_steps:
         return MessageEnded("limit", partial, f"reached max_steps ({max_steps}); raise it, or send 'go on'")
     return None
-
-
-async def _shrink_request(failure: ModelError, compactor: Compactor) -> bool:
-    if failure.kind == "image":
-        return await compactor.drop_images(f"the model refused an image ({failure.message})")
-    if failure.kind == "reasoning":
-        return await compactor.drop_reasoning(f"the server refused it ({failure.message})")
-    if isinstance(failure, Truncated):
-        return await compactor.after_truncation(failure)
-    return failure.kind == "overflow" and await compactor.after_overflow(failure)
-
-
-def _after_failure(failure: ModelError, endpoint: Endpoint, progress: Progress) -> TurnOutcome:
-    partial, model = progress.last_text, f"{endpoint.provider}:{endpoint.model}"
-    if failure.kind == "login":  # the keyring knows when another key arrives, so nothing has to probe
-        return MessageBlocked("authentication", failure.message)
-    if cause := cause_of(failure.kind):
-        until = time.time() + failure.retry_after if failure.retry_after else None
-        return MessageEnded("failed", partial, failure.message, outage=Outage(cause, until))
-    if failure.kind == "overflow":
-        advice = "it cannot be made smaller, so shorten the system prompt, give it fewer tools, or take a larger model"
-        return MessageEnded("limit", partial, f"{model}: {failure.message}; {advice}")
-    return MessageEnded("failed", partial, f"{model}: {failure.message}")

@@ -16,6 +16,7 @@ class Progress:
         self.gave_up = False
         self.reply: e.ModelReplied | None = None
         self.last_text: str | None = None
+        self.models: set[str | None] = set()  # that have replied
         self.told: list[str] = []  # what it sent with the message tool
         self.told_last: str | None = None  # sent just before an empty reply, so it counts as the reply
         self.pending: dict[str, e.Call] = {}  # the last reply's calls that have no result yet
@@ -52,6 +53,7 @@ class Progress:
                 if _is_empty(event):
                     self.empty_replies += 1
                 self.reply = event
+                self.models.add(event.model)
                 self.last_text = event.text or self.last_text
                 self.pending = {call.id: call for call in event.calls}
                 self.started, self.finished = {}, {}

@@ -1,26 +1,35 @@
-"""Makes one model call of a turn, and records the reply as an event."""
+"""Makes the model call of one step, and records the reply as an event."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 import msgspec
 
+from roost.builtin.compaction import Compactor
 from roost.builtin.fast_reads import try_fast_reads
 from roost.builtin.journal import Journal
 from roost.builtin.llm.models import CallObserver, ModelCall, ModelResponse
-from roost.core.driver import Payer, Turn
-from roost.core.events import Call, MessageWarned, ModelReplied, ModelRetried
+from roost.core.driver import Payer, TurnOutcome
+from roost.core.events import Call, MessageBlocked, MessageEnded, MessageWarned, ModelReplied, ModelRetried
+from roost.core.models import Endpoint
 from roost.core.tools import effect_of
 from roost.credentials.masking import mask_warnings
+from roost.providers.failure import ModelError, Truncated
 from roost.providers.wire import wire_id_for
 
 
 class _TurnObserver(CallObserver):
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
+    def __init__(self, journal: Journal, is_probe: bool) -> None:
+        self._turn = journal.turn
+        self._endpoint = journal.endpoint
+        self._is_probe = is_probe
 
     def admit(self) -> bool:
         self._turn.activity = "waiting for the model"
-        return self._turn.admit()
+        if self._turn.admit() or self._is_probe:
+            return True
+        # Another agent may have found it down meanwhile, and then a fallback is better than more retries.
+        return bool(self._turn.resolved.fallbacks and self._turn.health.down(self._endpoint))
 
     def waiting(self, what: str) -> AbstractContextManager[None]:
         return self._turn.waiting(what)
@@ -33,24 +42,64 @@ class _TurnObserver(CallObserver):
         await self._turn.record(ModelRetried(error, round(delay, 3)))
 
 
-async def take_step(journal: Journal) -> None:
-    """Raises ModelError, OverBudget or ServiceDown."""
+async def take_step(
+    journal: Journal, compactor: Compactor, *, is_probe: bool = False, warnings: Sequence[str] = ()
+) -> ModelError | None:
+    """Gets a reply, and records it with `warnings`. Returns the failure if no smaller request gets one either.
+
+    A probe is not retried. Raises OverBudget or ServiceDown.
+    """
+    while True:
+        await compactor.before_step()
+        try:
+            await _call_model(journal, _TurnObserver(journal, is_probe), warnings)
+        except ModelError as failure:
+            if not await _shrink_request(failure, compactor):
+                return failure
+        else:
+            return None
+
+
+def after_failure(failure: ModelError, endpoint: Endpoint, journal: Journal) -> TurnOutcome:
+    partial, model = journal.progress.last_text, endpoint.name
+    if failure.kind == "login":
+        return MessageBlocked("authentication", failure.message)
+    if outage := failure.as_outage():
+        journal.turn.health.note_failure(endpoint, outage, failure.message)
+        return MessageEnded("failed", partial, failure.message, outage=outage)
+    if failure.kind == "overflow":
+        advice = "it cannot be made smaller, so shorten the system prompt, give it fewer tools, or take a larger model"
+        return MessageEnded("limit", partial, f"{model}: {failure.message}; {advice}")
+    return MessageEnded("failed", partial, f"{model}: {failure.message}")
+
+
+async def _shrink_request(failure: ModelError, compactor: Compactor) -> bool:
+    if failure.kind == "image":
+        return await compactor.drop_images(f"the model refused an image ({failure.message})")
+    if failure.kind == "reasoning":
+        return await compactor.drop_reasoning(f"the server refused it ({failure.message})")
+    if isinstance(failure, Truncated):
+        return await compactor.after_truncation(failure)
+    return failure.kind == "overflow" and await compactor.after_overflow(failure)
+
+
+async def _call_model(journal: Journal, observer: CallObserver, warnings: Sequence[str]) -> None:
     turn, prompt = journal.turn, await journal.prompt()
     payer = Payer(turn.agent_id, turn.chat.name, turn.message_id)
     chat = journal.conversation
-    model_call = ModelCall(payer, turn.resolved, prompt, chat.max_input_tokens, chat.last_count)
-    async with journal.services.models.call(model_call, _TurnObserver(turn)) as response:
+    model_call = ModelCall(payer, journal.resolved, prompt, chat.max_input_tokens, chat.last_count)
+    async with journal.services.models.call(model_call, observer) as response:
         replied = _reply_event(journal, response)
-        await journal.record(replied, *await try_fast_reads(journal, replied), *_warnings(replied, response))
+        await journal.record(replied, *await try_fast_reads(journal, replied), *_warnings(replied, response, warnings))
     if response.cut_by_cap:
         raise response.cut_by_cap
 
 
-def _warnings(replied: ModelReplied, response: ModelResponse) -> list[MessageWarned]:
+def _warnings(replied: ModelReplied, response: ModelResponse, others: Sequence[str]) -> list[MessageWarned]:
     """Warns of a call that may write the mask in place of a key, since nothing can tell whether that is meant."""
     acting = (call for call in replied.calls if effect_of(call.name) in ("write", "run"))
     warnings = [warning for call in acting for warning in mask_warnings(f"a call of {call.name[:64]}", call.arguments)]
-    warnings += response.warnings
+    warnings += (*response.warnings, *others)
     return [MessageWarned(tuple(warnings))] if warnings else []
 
 
@@ -70,5 +119,12 @@ def _reply_event(journal: Journal, response: ModelResponse) -> ModelReplied:
     opaque = reply.opaque if mask(encoded) == encoded else None  # masked, it would no longer match its signature
     cut_reason = reply.cut_reason and mask(reply.cut_reason)
     return ModelReplied(
-        text, tuple(calls.values()), reply.stop, opaque=opaque, told=told, cut_reason=cut_reason, **response.spent
+        text,
+        tuple(calls.values()),
+        reply.stop,
+        opaque=opaque,
+        told=told,
+        cut_reason=cut_reason,
+        model=journal.endpoint.name,
+        **response.spent,
     )

@@ -13,8 +13,9 @@ from roost.core.events import (
     ToolFinished,
     UsageReported,
 )
+from roost.core.failures import ModelDown, Outage
 from roost.core.jobs import Job, Result
-from roost.core.models import Price
+from roost.core.models import Endpoint, Price
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import Reason
 from roost.core.tools import StoreTool
@@ -102,6 +103,20 @@ class CallLog(Protocol):
     def note_answer(self, server: str) -> None: ...
 
 
+class ModelHealth(Protocol):
+    """What all agents have learned of which models are down. Those with a fallback choose their model by it."""
+
+    def down(self, endpoint: Endpoint) -> ModelDown | None: ...
+
+    def note_failure(self, endpoint: Endpoint, outage: Outage, error: str) -> None: ...
+
+    def probing(self, endpoint: Endpoint) -> AbstractContextManager[None]:
+        """Inside it, a model that is down has a probe."""
+
+    def note_recovery(self, endpoint: Endpoint) -> None:
+        """The model has answered a probe, so all who wait for it may go on."""
+
+
 class Worker(Protocol):
     """An agent's worker, as a driver uses it."""
 
@@ -151,6 +166,7 @@ class Turn(Protocol):
     agent_id: str
     chat: Chat
     resolved: ResolvedSpec  # as it was when the message started, but for a model that was set while it waited for a key
+    health: ModelHealth
     activity: str | None  # the driver keeps this current, for listings
 
     async def record(self, *events: EventData) -> list[Logged]:

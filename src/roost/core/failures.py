@@ -45,6 +45,15 @@ class Outage(msgspec.Struct, frozen=True):
     until: float | None = None  # when the service said that it would end, in seconds since the epoch
 
 
+class ModelDown(NamedTuple):
+    """What is known of a model that has failed, and has not answered a probe since."""
+
+    outage: Outage  # as of its last failure
+    error: str
+    next_try: float  # for an agent that has another model to go on with
+    has_a_probe: bool
+
+
 class _Rule(NamedTuple):
     """Matches one of `statuses`, or `words`. With `only_with`, the words count only under those statuses."""
 

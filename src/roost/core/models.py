@@ -171,6 +171,16 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     key_id: str | None = None  # tells the creator's key from other keys for the same server
     quirks: tuple[Quirk, ...] = ()
     aws: Aws | None = None
+    lacked_key: bool = False  # of a fallback: the supervisor had no key for it when it was chosen
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}:{self.model}"
+
+    @property
+    def service(self) -> str:
+        """An id that is equal for endpoints that call the same model, at the same server, on the same account."""
+        return service_id(self.base_url, self.model, self.key_id, self.aws)
 
     @property
     def is_local(self) -> bool:
@@ -273,6 +283,12 @@ def key_id(key: str) -> str:
     from hashlib import sha256
 
     return sha256(key.encode()).hexdigest()[:8]
+
+
+def service_id(*parts: object) -> str:
+    from hashlib import sha256
+
+    return sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def default_model(providers: Mapping[str, Provider], environ: Mapping[str, str]) -> str:

@@ -172,6 +172,11 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         _help("provider:model. Default: $ROOST_MODEL, the config, or by key."),
         Policy("model", set_by=_ANYONE, risk="harmless"),
     ] = None
+    fallback: Annotated[
+        Annotated[tuple[str, ...], Meta(max_length=10)],
+        _help("Models to go on with, in order, during an outage or a spent quota."),
+        Policy("model", needs="builtin", set_by=_BY_FILES | SetBy.PARENT, risk="harmless"),
+    ] = ()
     system_prompt: Annotated[
         str | None,
         _help("Replaces the default instructions."),

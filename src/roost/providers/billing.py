@@ -39,7 +39,7 @@ class Bill:
         self.is_whole = False  # the reply is
         self.is_logged = False  # its caller has committed the cost, along with the reply
         self._server = endpoint.base_url
-        self._model = f"{endpoint.provider}:{endpoint.model}"
+        self._model = endpoint.name
         self._price = price
         self._max_usage = max_usage
         self._is_limited = is_limited

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from roost.core.failures import Kind, classify
+from roost.core.failures import Kind, Outage, cause_of, classify
 
 _MAX_RETRY_AFTER_S = 7 * 24 * 3600
 _CONTEXT_SIZE = re.compile(
@@ -51,6 +51,12 @@ class ModelError(Exception):
         self.context_size = context_size  # of the model, in tokens, if an overflow's error stated it
         self.refusal = ""  # the server's own words, unmasked, if it turned the request down for what was in it
         self.blames_images = False  # ModelClient changes the kind to `image` if the request held images
+
+    def as_outage(self) -> Outage | None:
+        """None if the request is at fault, or the key: the keyring knows when another arrives, so nothing probes."""
+        if self.kind == "login" or not (cause := cause_of(self.kind)):
+            return None
+        return Outage(cause, time.time() + self.retry_after if self.retry_after else None)
 
 
 class Truncated(ModelError):

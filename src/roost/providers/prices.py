@@ -21,7 +21,7 @@ class Prices:
         self._config = config
 
     async def of(self, endpoint: Endpoint) -> Price | None:
-        if price := self._config().prices.get(_key(endpoint)):
+        if price := self._config().prices.get(endpoint.name):
             return price
         return _FREE if endpoint.is_local else (await self.catalog.lookup(endpoint)).price
 
@@ -48,7 +48,3 @@ class Prices:
 def program_key(program: str) -> str:
     is_a_class = re.fullmatch(r"/.*\.py:\w+", program)  # whose path is not quoted
     return f"program:{os.path.basename(program if is_a_class else shlex.split(program)[0])}"
-
-
-def _key(endpoint: Endpoint) -> str:
-    return f"{endpoint.provider}:{endpoint.model}"

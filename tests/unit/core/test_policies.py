@@ -19,8 +19,8 @@ def test_a_caller_may_set_only_these():
 
 def test_a_parent_may_choose_only_these():
     assert set(fields_set_by(SetBy.PARENT)) == names(
-        "description kind program blueprint params model system_prompt temperature reasoning_effort max_tokens "
-        "max_steps tools check check_retries budget_usd"
+        "description kind program blueprint params model fallback system_prompt temperature reasoning_effort "
+        "max_tokens max_steps tools check check_retries budget_usd"
     )
 
 
@@ -36,7 +36,7 @@ def test_a_blueprint_may_not_set_these():
             {"risk": "harmless"},
             "description group model system_prompt system_prompt_file temperature reasoning_effort max_tokens "
             "memory_window context_window idle_timeout worktree base branch max_steps max_time max_wait budget_usd "
-            "preflight check_retries check_timeout skills restart_policy restart_delay max_restarts",
+            "fallback preflight check_retries check_timeout skills restart_policy restart_delay max_restarts",
         ),
         ({"risk": "grant"}, "allow secrets mounts copy"),
         ({"risk": "weighed"}, "approval tools runtime network dir"),

@@ -61,7 +61,7 @@ class CallObserver:
 
 def destination(endpoint: Endpoint) -> tuple[str, str]:
     """The model and server, as an epoch records them."""
-    return f"{endpoint.provider}:{endpoint.model}", f"{endpoint.api} at {endpoint.base_url}"
+    return endpoint.name, f"{endpoint.api} at {endpoint.base_url}"
 
 
 class Models:

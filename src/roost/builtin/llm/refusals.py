@@ -32,7 +32,7 @@ class Refusals:
         endpoint = prompt.endpoint
         self._known[_key(endpoint, spec)] = prompt.adjustments
         warnings = []
-        for notice in notices(f"{endpoint.provider}:{endpoint.model}", prompt.adjustments, spec.max_tokens):
+        for notice in notices(endpoint.name, prompt.adjustments, spec.max_tokens):
             warned = (agent_id if notice.is_about_a_setting else "", notice.text)
             if agent_id == NO_AGENT:  # a person is asking, and no agent has heard yet
                 warnings.append(notice.text)

@@ -22,7 +22,7 @@ from roost.core.spec import CHOICES, POLICIES, Spec
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_LISTS = {"tools": "NAME,...", "secrets": "NAME,...", "allow_hosts": "HOST[:PORT],..."}
+_LISTS = {"tools": "NAME,...", "secrets": "NAME,...", "allow_hosts": "HOST[:PORT],...", "fallback": "MODEL,..."}
 _METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", **_LISTS}
 # By file name only: parsing the shipped profiles would slow every command.
 _PROFILES = sorted(

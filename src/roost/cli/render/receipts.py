@@ -28,6 +28,8 @@ def print_outcome(
         output.warn(receipt.warnings)
     if receipt.reply and not reply_shown:
         say(receipt.reply)
+    if len(receipt.models) > 1:
+        remark(f"{receipt.agent}: the work was done by {' and '.join(receipt.models)}", dim=True)
     if receipt.status == "limit" and not calls_shown and may_read(fleet):
         _show_partial_work(fleet, receipt)
     if receipt.status == "ok" and receipt.work in ("none", "conflicts", "stale"):

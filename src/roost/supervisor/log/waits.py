@@ -2,10 +2,10 @@
 
 import os
 import time
-from hashlib import sha256
 
 from roost.core import events as e
 from roost.core.failures import WAITS, Cause, Outage
+from roost.core.models import service_id
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import NEEDS_A_PERSON
 from roost.core.text import one_line
@@ -24,15 +24,21 @@ _FIXES: dict[Cause, str] = {
 
 
 def service_of(resolved: ResolvedSpec) -> str:
-    """Returns an id that is equal for agents that call the same model, at the same server, on the same account."""
-    if endpoint := resolved.endpoint:
-        parts: tuple[object, ...] = endpoint.base_url, endpoint.model, endpoint.key_id, endpoint.aws
-    else:
-        where = sorted(pair for pair in resolved.environ.items() if pair[0].endswith(("_URL", "_DIR", "HOME")))
-        spec = resolved.spec
-        program = (spec.program, spec.params) if spec.kind_traits.program == "class" else _program(resolved)
-        parts = program, spec.model, where, spec.env, resolved.grants, spec.isolated
-    return sha256(repr(parts).encode()).hexdigest()[:16]
+    """Returns an id that is equal for agents that call the same models, at the same servers, on the same accounts.
+
+    A model and its fallbacks count as one service, which is down while all of them are.
+    """
+    if resolved.endpoint:
+        return "+".join(endpoint.service for endpoint in (resolved.endpoint, *resolved.fallbacks))
+    where = sorted(pair for pair in resolved.environ.items() if pair[0].endswith(("_URL", "_DIR", "HOME")))
+    spec = resolved.spec
+    program = (spec.program, spec.params) if spec.kind_traits.program == "class" else _program(resolved)
+    return service_id(program, spec.model, where, spec.env, resolved.grants, spec.isolated)
+
+
+def models_in(service: str) -> list[str]:
+    """Returns the id that each of a service's models has by itself."""
+    return service.split("+")
 
 
 def delay_after(tries: int, *, hosted: bool) -> float:
@@ -44,6 +50,8 @@ def blocked_by(message: MessageRow, outage: Outage, error: str | None) -> e.Mess
     resolved, wait, tries = message.resolved, WAITS[outage.cause], message.tries + 1
     place = f"at {resolved.endpoint.base_url}" if resolved.endpoint else f"for {_program(resolved)}"
     detail = f"{wait.words} {place} ({one_line(error or 'no reason was given', 500)})"
+    if resolved.fallbacks and error:  # it already says what holds up each of the models
+        detail = error
     if fix := _FIXES.get(outage.cause):
         detail += f"; {fix}, and `roost retry` the agent to try at once"
     is_told_to_go_on = message.kind_traits.runs_in_worker and message.between_turns  # else the gateway holds its call

@@ -92,7 +92,7 @@ class SpecResolver:
         resolved = replace(resolved, root=parent.root, engine=parent.engine, parents_data=parents_data)
         plain = Spec()
         set_so = {name: "its parent" for name in POLICIES if getattr(resolved.spec, name) != getattr(plain, name)}
-        return replace(resolved, sources=set_so, run=parent.run, applied=None)
+        return replace(resolved, sources=set_so, run=parent.run, applied=None, race=None)
 
     async def changed(
         self, agent_id: str, old: ResolvedSpec, fields: Fields, environ: Environ | None, source: str = GIVEN
@@ -107,7 +107,7 @@ class SpecResolver:
         resolved = await self._installed(resolved, applied, fields, environ)
         sources = old.sources | dict.fromkeys(applied.fields, "its blueprint") | dict.fromkeys(given, source)
         resolved = replace(resolved, tree=old.tree, parents_data=old.parents_data, run=old.run, applied=old.applied)
-        resolved = replace(resolved, sources=sources_of(resolved.spec, sources))
+        resolved = replace(resolved, sources=sources_of(resolved.spec, sources), race=old.race)
         rules.check_runtime_change(old, resolved, self._home.agent_dir(agent_id))
         await self.check_isolation(agent_id, resolved)
         return resolved
@@ -185,7 +185,9 @@ class SpecResolver:
             else:
                 resolved = replace(resolved, grants=self._environments.grant_for_mcp(mcp_variables, environ))
         await self._check_holds_no_secret(resolved)
-        if not old or fields.keys() & {"budget_usd", "group", "model", "program"}:
+        fallbacks = (replace(one, lacked_key=not self._keyring.holds_key_for(one)) for one in resolved.fallbacks)
+        resolved = replace(resolved, fallbacks=tuple(fallbacks))
+        if not old or fields.keys() & {"budget_usd", "group", "model", "fallback", "program"}:
             resolved = await self._checked_for_caps(resolved, is_capped=is_capped)
         self._environments.remember_creator(agent_id, environ)
         return resolved
@@ -211,6 +213,9 @@ class SpecResolver:
             cost_is_known = await self._prices.of(resolved.endpoint) if resolved.endpoint else resolved.metered
             if not cost_is_known:
                 raise rules.unpriced(resolved)
+            for fallback in resolved.fallbacks:
+                if not await self._prices.of(fallback):
+                    raise rules.unpriced(replace(resolved, endpoint=fallback))
         return resolved
 
     def _resolve(
@@ -240,13 +245,27 @@ class SpecResolver:
             raise RoostError("invalid_input", "program needs another kind; use --terminal, --acp or --python")
         if fields.get("system_prompt") and not old and "system_prompt_file" not in fields:
             spec = replace(spec, system_prompt_file=None)  # the config's file is only a default
+        moved = "aws_region" in fields or "aws_profile" in fields
+        if old and "fallback" not in fields:
+            fallbacks = tuple(in_region(one, spec, environ, one) if moved else one for one in old.fallbacks)
+        else:
+            fallbacks = tuple(self._fallback(model, spec, old, environ) for model in spec.fallback)
         if old and old.endpoint and "model" not in fields:
-            moved = "aws_region" in fields or "aws_profile" in fields
             endpoint = in_region(old.endpoint, spec, environ, old.endpoint) if moved else old.endpoint
-            return replace(old, spec=spec, endpoint=endpoint)
+            return replace(old, spec=spec, endpoint=endpoint, fallbacks=fallbacks)
         inherited = old.environ if old else variables.for_commands(environ)
         model, endpoint = self.endpoint_for(fields.get("model"), spec, environ, old.endpoint if old else None)
-        return ResolvedSpec(replace(spec, model=model, program=None), endpoint, inherited)
+        return ResolvedSpec(replace(spec, model=model, program=None), endpoint, inherited, fallbacks=fallbacks)
+
+    def _fallback(self, model: str, spec: Spec, old: ResolvedSpec | None, environ: Environ) -> models.Endpoint:
+        """Like the main model, it stays at the server at which the agent already reaches its provider."""
+        earlier = (*old.fallbacks, old.endpoint) if old else ()
+        previous = next((one for one in earlier if one and model.startswith(f"{one.provider}:")), None)
+        try:
+            endpoint = models.resolve(model, self._source.config.providers, environ, previous)
+            return in_region(endpoint, spec, environ, previous)
+        except RoostError as error:
+            raise RoostError(error.code, f"fallback: {error.message}") from None
 
     def _with_stored_keys(self, environ: Environ) -> Environ:
         """Returns the environment if it has a provider's key, and otherwise the stored keys in the same form."""

@@ -137,7 +137,7 @@ def with_real_paths(home: Home, agent_id: str, spec: Spec, fields: Fields, *, is
 def unpriced(resolved: ResolvedSpec) -> RoostError:
     """Builds the error for a spending cap on an agent whose cost cannot be known."""
     program, endpoint = resolved.spec.program, resolved.endpoint
-    name = f"{endpoint.provider}:{endpoint.model}" if endpoint else program_key(program or "")
+    name = endpoint.name if endpoint else program_key(program or "")
     fix = f'put [prices."{name}"] in config.toml, with input and output in USD per million tokens (0 if it is free)'
     if resolved.spec.kind_traits.program == "class" and not endpoint:
         fix = f"have it call self.spent() for each message, with 0 if that is free; or {fix}"
@@ -145,6 +145,16 @@ def unpriced(resolved: ResolvedSpec) -> RoostError:
         if_free = f'if it is free, give [prices."{name}"] an input and output of 0'
         fix = f"it reports no usage, so lift the cap; or, {if_free}"
     return RoostError("invalid_input", f"a cap on spending cannot hold while the cost of {name} is unknown; {fix}")
+
+
+def keyless_fallbacks(resolved: ResolvedSpec) -> list[str]:
+    """Warns of each fallback for which there was no key when the spec was resolved."""
+    return [
+        f"the fallback {one.name} is skipped until there is a key for {one.base_url}; "
+        f"export {' and '.join(filter(None, (one.key_env, *one.header_variables)))}, then run `roost up`"
+        for one in resolved.fallbacks
+        if one.lacked_key
+    ]
 
 
 def _check_absolute(field: str, path: str) -> str:

@@ -24,12 +24,14 @@ from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.supervisor.log import lookup
 from roost.supervisor.specs.blueprints import Blueprints
+from roost.supervisor.specs.rules import keyless_fallbacks
 
 
 def first_use(db: Queries, resolved: ResolvedSpec) -> list[str]:
-    """Returns the warnings for a blueprint's first agent. Call it in the commit that gives the agent its blueprint."""
+    """Returns the warnings about a new spec. Call it in the commit that creates the agent or gives it its blueprint."""
     pinned = resolved.blueprint
-    return asks.first_use_notice(resolved) if pinned and db.blueprints.has_one_agent(pinned) else []
+    notice = asks.first_use_notice(resolved) if pinned and db.blueprints.has_one_agent(pinned) else []
+    return [*notice, *keyless_fallbacks(resolved)]
 
 
 class Templates:

@@ -4,6 +4,8 @@ One chat at a time is the *probe*: it makes its own next call, and if that is an
 the probe, because a server may fail on one request alone. For the same reason, messages that still fail after the
 service has answered another wait separately, with a probe of their own, and hold up no new work.
 
+An agent with fallbacks waits only while all of its models are down, with the agents that have the same models.
+
 All of this is rebuilt from the blocked messages at start-up.
 """
 
@@ -17,6 +19,7 @@ from roost.core.signal import Signal
 from roost.core.state import NEEDS_A_PERSON, Hold
 from roost.store.rows import EventRow, MessageRow
 from roost.supervisor.log import waits
+from roost.supervisor.turns.down_models import DownModels
 from roost.system.clock import Alarm
 
 Chat = tuple[str, str]  # an agent's id and the name of one of its chats
@@ -43,6 +46,14 @@ class _Outage:
     def needs_a_person(self) -> bool:
         return self.blocked.reason in NEEDS_A_PERSON
 
+    @property
+    def models(self) -> list[str]:
+        return waits.models_in(self.blocked.service or self.key)
+
+    def is_ended_by(self, service: str) -> bool:
+        """Whether an answer from that service lets its chats go on. Those that wait separately need their own."""
+        return service == self.key or (self.key == self.blocked.service and service in self.models)
+
     def forget(self, chat: Chat) -> None:
         self.waiting.pop(chat, None)
         self.invited.discard(chat)
@@ -64,6 +75,7 @@ class Outages:
         self.released: Signal[Chat] = Signal()  # the chat may go on
         self._outages: dict[str, _Outage] = {}  # by service
         self._of_chat: dict[Chat, _Outage] = {}  # the chats that wait or probe
+        self.models = DownModels(self._has_a_probe, self._end)
 
     def start(self, blocked: list[tuple[MessageRow, e.MessageBlocked]]) -> None:
         for head, event in blocked:
@@ -122,10 +134,11 @@ class Outages:
             return
         elif chat not in outage.waiting:
             if chat in outage.probes and e.shows_an_answer(event.payload):
-                self._end(outage)
+                self._end(outage.key)
         elif event.type in _ENDS_A_WAIT and outage.waiting[chat][0] == event.message_id:
             if event.type == e.MessageReleased.type:  # by a person, who wants it tried now
                 outage.not_before = 0.0
+                self.models.try_now(outage.models)
             self._leave(chat)
 
     def _join(self, chat: Chat, message_id: str, blocked: e.MessageBlocked, key: str) -> None:
@@ -152,11 +165,19 @@ class Outages:
         if not (outage.waiting or outage.invited or outage.probes):
             del self._outages[outage.key]
 
-    def _end(self, outage: _Outage) -> None:
-        del self._outages[outage.key]  # it has no alarm while it has a probe
-        for chat in (*outage.waiting, *outage.invited, *outage.probes):
-            del self._of_chat[chat]
-            self.released.emit(chat)
+    def _end(self, service: str) -> None:
+        """Releases every chat that can go on, now that the service has answered a probe."""
+        self.models.forget(service)
+        for outage in [outage for outage in self._outages.values() if outage.is_ended_by(service)]:
+            del self._outages[outage.key]
+            if outage.alarm:
+                outage.alarm.cancel()
+            for chat in (*outage.waiting, *outage.invited, *outage.probes):
+                del self._of_chat[chat]
+                self.released.emit(chat)
+
+    def _has_a_probe(self, service: str) -> bool:
+        return service in self._outages and bool(self._outages[service].probes)
 
     def _let_probe(self, outage: _Outage, chat: Chat) -> None:
         if self._of_chat.get(chat, outage) is not outage:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from roost.core.driver import Chat, Logged, Worker
+from roost.core.driver import Chat, Logged, ModelHealth, Worker
 from roost.core.errors import RoostError
 from roost.core.events import EventData, ToolFinished
 from roost.core.tools import StoreTool
@@ -68,6 +68,7 @@ class RunningTurn:
         self.agent_id = message.agent_id
         self.chat: Chat = StoredChat(self._store, message, self.read)
         self.resolved = message.resolved
+        self.health: ModelHealth = services.outages.models
         self.activity: str | None = None
         self.may_be_steered = True  # set again by every new message, which spares most steps a read
         self.stopwatch = Stopwatch(clock, message.seconds_used)  # towards max_time
