@@ -234,15 +234,8 @@ class Compactor:
         return replace(self._unchanged(), **learned, **changes)
 
     def _request(self, through: int) -> ConsolidationRequest:
-        journal = self._journal
-        return ConsolidationRequest(
-            journal.turn.chat,
-            self._journal.resolved,
-            journal.files,
-            through,
-            self._chat.compacted.began,
-            self._context_size(),
-        )
+        journal, began, size = self._journal, self._chat.compacted.began, self._context_size()
+        return ConsolidationRequest(journal.turn.chat, journal.resolved, journal.files, through, began, size)
 
     def _fills(self, share: float) -> bool:
         return self._chat.tokens - self._chat.fixed_weight // WEIGHT_PER_TOKEN > share * self._free_tokens()

@@ -69,7 +69,6 @@ class ModelChoice:
         journal, place = self._journal, self._models.index(endpoint)
         # After a restart, only the turn's epoch shows that the models before its own were down.
         goes_back = bool(journal.progress.reply) and journal.endpoint in self._models[place + 1 :]
-        is_probe = goes_back or self._health.down(endpoint) is not None
         warnings = []
         if place and endpoint.name not in journal.progress.models:
             why = self._reasons(self._down(self._models[:place], failed))
@@ -79,10 +78,7 @@ class ModelChoice:
             journal.services.keyring.clear_refusals(endpoint)
         with self._health.probing(endpoint):
             async with journal.trying(endpoint):
-                failure = await take_step(journal, self._compactor, is_probe=is_probe, warnings=warnings)
-        if is_probe and not failure:
-            self._health.note_recovery(endpoint)
-        return failure
+                return await take_step(journal, self._compactor, is_probe=goes_back, warnings=warnings)
 
     def _wait(self, failed: dict[Endpoint, ModelDown]) -> MessageEnded:
         """Waits for whichever model is back first. That needs a person only if each of them does."""

@@ -1,4 +1,4 @@
-"""Keeps a turn's conversation in step with the log: nothing enters it before it is on disk."""
+"""Keeps a turn's conversation in step with the log: nothing stays in it unless it is on disk."""
 
 import asyncio
 import contextlib

@@ -28,7 +28,7 @@ class _TurnObserver(CallObserver):
         self._turn.activity = "waiting for the model"
         if self._turn.admit() or self._is_probe:
             return True
-        # Another agent may have found it down meanwhile, and then a fallback is better than more retries.
+        # Once any agent has found it down, a fallback is better than more retries.
         return bool(self._turn.resolved.fallbacks and self._turn.health.down(self._endpoint))
 
     def waiting(self, what: str) -> AbstractContextManager[None]:
@@ -49,6 +49,8 @@ async def take_step(
 
     A probe is not retried. Raises OverBudget or ServiceDown.
     """
+    health = journal.turn.health
+    was_down = is_probe or health.down(journal.endpoint)  # the answer to an earlier call would prove nothing
     while True:
         await compactor.before_step()
         try:
@@ -57,6 +59,8 @@ async def take_step(
             if not await _shrink_request(failure, compactor):
                 return failure
         else:
+            if was_down:
+                health.note_recovery(journal.endpoint)
             return None
 
 

@@ -114,7 +114,7 @@ class ModelHealth(Protocol):
         """Inside it, a model that is down has a probe."""
 
     def note_recovery(self, endpoint: Endpoint) -> None:
-        """The model has answered a probe, so all who wait for it may go on."""
+        """A model that was down has answered, so all who wait for it may go on."""
 
 
 class Worker(Protocol):

@@ -46,7 +46,7 @@ class Outage(msgspec.Struct, frozen=True):
 
 
 class ModelDown(NamedTuple):
-    """What is known of a model that has failed, and has not answered a probe since."""
+    """What is known of a model that has failed, and has answered no new call since."""
 
     outage: Outage  # as of its last failure
     error: str

@@ -203,6 +203,14 @@ def test_it_is_set_shown_and_cleared(roost, spare):
     assert waiting(roost, roost.fleet.send("a", "again")).cause == "rate_limit"
 
 
+def test_a_snapshot_keeps_it(roost, spare):
+    roost.run(FOR_AN_HOUR, fallback=[SPARE])
+    roost.cli("snapshot", "a", roost.outside / "a.tar.gz")
+    restored = roost.json("restore", roost.outside / "a.tar.gz", "--name", "copy")
+    assert restored["granted"]["fallback"] == [SPARE]
+    assert roost.wait(roost.fleet.send("copy", "again").id).models == [SPARE]
+
+
 def test_the_config_gives_it_to_built_in_agents_and_their_children(roost, spare):
     roost.configure(f'fallback = ["{MAIN}", "{SPARE}"]')
     spare.script = lambda r: call("spawn", task="part", child="kid") if (r.prompt, r.step) == ("go", 0) else "Done."

@@ -166,7 +166,7 @@ class Outages:
             del self._outages[outage.key]
 
     def _end(self, service: str) -> None:
-        """Releases every chat that can go on, now that the service has answered a probe."""
+        """Releases every chat that can go on, now that the service has answered."""
         self.models.forget(service)
         for outage in [outage for outage in self._outages.values() if outage.is_ended_by(service)]:
             del self._outages[outage.key]
