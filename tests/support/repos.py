@@ -43,5 +43,12 @@ def work(roost, command, name="a", **spec):
     return Path(roost.fleet.agent(name).dir)
 
 
+def say(roost, command, name="a", status="ok", **options):
+    """Have an agent run another command."""
+    receipt = roost.wait(roost.fleet.send(name, f"$ {command}", **options).id)
+    assert receipt.status == status, receipt
+    return receipt
+
+
 def untouched(repo):
     return [git(repo, *command.split()) for command in ("status --short", "rev-parse HEAD", "stash list", "diff")]

@@ -291,7 +291,7 @@ class AsyncFleet:
     ) -> Found:
         """Find messages, replies and commands that have `text`, or the turns that changed `file`, newest first."""
         query = {"text": text, "file": file, "agent": agent, "limit": limit}
-        return await self._call("GET", "/api/search", Found, query)
+        return await self._call("POST", "/api/search", Found, query, repeatable=True, long_running=True)
 
     async def review(self, group: str | None = None) -> list[TaskReview]:
         """Return a row for each task, or for each of a group, with the next command to run."""

@@ -123,7 +123,7 @@ class Retry(McpTool, frozen=True):
 
 
 class GetDiff(McpTool, frozen=True):
-    """The changes that an agent has made in its git checkout."""
+    """The changes that an agent has made in git, or with ID@N those of turn N."""
 
     name = "get_diff"
     reads_only = True
@@ -137,6 +137,15 @@ class ReviewTasks(McpTool, frozen=True):
     name = "review_tasks"
     reads_only = True
     group: str = ""
+
+
+class Search(McpTool, frozen=True):
+    """Find messages, replies and commands, or the turns that changed a file."""
+
+    name = "search"
+    reads_only = True
+    text: str = ""
+    file: str = ""
 
 
 def described(tools: Iterable[type[McpTool]]) -> list[dict[str, Any]]:

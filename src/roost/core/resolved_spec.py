@@ -39,10 +39,6 @@ class ResolvedSpec(msgspec.Struct, frozen=True):
     attempts: tuple[str, ...] = ()  # the ids of that race's agents; one that is not among them is in no race
     fallbacks: tuple[Endpoint, ...] = ()  # those of the models in its spec's `fallback`
 
-    def in_race_of(self, old: "ResolvedSpec") -> "ResolvedSpec":
-        """Return this changed spec with the race that the agent was in."""
-        return msgspec.structs.replace(self, race=old.race, attempts=old.attempts)
-
     @property
     def host_environ(self) -> dict[str, str]:
         """The variables for what the host runs on the agent's behalf, such as git."""

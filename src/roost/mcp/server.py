@@ -43,15 +43,6 @@ async def serve_stdio(fleet: CallersFleet) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-class Search(McpTool, frozen=True):
-    """Find messages, replies and commands, or the turns that changed a file."""
-
-    name = "search"
-    reads_only = True
-    text: str = ""
-    file: str = ""
-
-
 TOOLS = (
     t.SendMessage,
     t.GetMessages,
@@ -64,7 +55,7 @@ TOOLS = (
     t.Retry,
     t.GetDiff,
     t.ReviewTasks,
-    Search,
+    t.Search,
 )
 
 _LISTED_FILES = 200
@@ -106,7 +97,7 @@ async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
         case t.ReviewTasks(group):
             rows = await fleet.review(group or None)
             return {"tasks": [_if_any(**msgspec.to_builtins(row)) | {"cost_usd": row.cost_usd} for row in rows]}
-        case Search(text, file):
+        case t.Search(text, file):
             found = await fleet.search_as_caller(text, file or None)
             return {"hits": [_hit(hit) for hit in found.hits], **_if_any(more=found.more, indexing=found.indexing)}
     raise AssertionError(tool)
@@ -145,7 +136,8 @@ async def _messages(fleet: CallersFleet, tool: t.GetMessages) -> Reply:
         **progress,
         **_if_any(warnings=agent.warnings),
         "messages": [
-            {"role": entry.role, "content": [{"text": entry.text}], **_if_any(tool=entry.tool)} for entry in entries
+            {"role": entry.role, "content": [{"text": entry.text}], **_if_any(tool=entry.tool, undone=entry.undone)}
+            for entry in entries
         ],
     }
 

@@ -1,4 +1,4 @@
-"""Checkpoints and `rewind`, for the built-in agent. For other kinds, see test_rewind_hosted.py."""
+"""Checkpoints and `rewind`, for the built-in agent. For other kinds, see hosted/test_hosted_rewinds.py."""
 
 import json
 import re
@@ -8,17 +8,11 @@ import pytest
 
 from file_states import files_in
 from harness import until
-from repos import commit, git, init, obedient, untouched, work
+from repos import commit, git, init, obedient, say, untouched, work
 from roost import RoostError
 from roost.testing import call
 
 LINES = "".join(f"line {number}\n" for number in range(20))
-
-
-def say(roost, command, name="a", status="ok", **options):
-    receipt = roost.wait(roost.fleet.send(name, f"$ {command}", **options).id)
-    assert receipt.status == status, receipt
-    return receipt
 
 
 def in_place(roost, command, **spec):

@@ -49,6 +49,7 @@ async def get_diff(supervisor: Supervisor, name: str, query: _DiffQuery, caller:
         paths=query.path,
         since_review=query.since_review,
         mark=query.mark and caller.scope == "full",
+        or_in_trash=caller.scope != "mcp",
     )
 
 

@@ -11,7 +11,7 @@ from roost.supervisor.app import Supervisor
 from roost.supervisor.features.checkpoints.rewind_plans import RewindRequest
 
 
-@route("GET", "/api/agents/{name}/turns", scopes=("read", "mcp"))
+@route("GET", "/api/agents/{name}/turns")
 async def list_turns(supervisor: Supervisor, name: str) -> list[TurnInfo]:
     """An agent's numbered turns, with what each changed and cost, and whether it is undone."""
     return await supervisor.turn_diffs.listing(name)

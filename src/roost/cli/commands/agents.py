@@ -57,7 +57,7 @@ def set_spec(name: str, reset: tuple[str, ...], as_json: bool, **spec: Any) -> N
         raise RoostError("invalid_input", "nothing to change; give a flag such as --model (see `roost set --help`)")
     fleet = Fleet()
     agent = with_consent(fleet, changes, lambda: fleet.update(name, **changes))
-    if changes.get("blueprint"):
+    if changes.get("blueprint") or changes.get("fallback"):
         warn(agent.warnings)
     report(agent, as_json, lambda _: say(f"changed {', '.join(changes)} of {agent.name}"))
 

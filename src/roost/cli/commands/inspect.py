@@ -181,6 +181,7 @@ def _transcript(entries: list[Entry]) -> None:
     several_chats = len({entry.chat for entry in entries}) > 1
     for entry in entries:
         notes = [entry.tool, entry.chat if several_chats else None, entry.status if entry.status != "ok" else None]
+        notes.append("undone" if entry.undone else None)
         click.secho(one_line(" · ".join(filter(None, [entry.role, _clock(entry.time), *notes])), 200), bold=True)
         say("".join(f"  {line}\n" for line in entry.text.rstrip().split("\n")))
 

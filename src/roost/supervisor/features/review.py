@@ -144,7 +144,7 @@ def first_summary(db: Queries, agent_id: str) -> str | None:
     message = db.first_message(agent_id)
     while message:
         answers = list(db.data_backwards(message, (e.CheckDue, e.MessageEnded)))
-        match answers[-1] if answers and not message.is_command else None:
+        match answers[-1] if answers and not (message.is_command or db.is_undone(message.id)) else None:
             case e.CheckDue(reply) | e.MessageEnded("ok", reply) if reply:
                 return clipped(reply.strip(), _SUMMARY_CHARS)
         message = db.message_after(message)

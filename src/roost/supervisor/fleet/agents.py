@@ -30,6 +30,7 @@ from roost.supervisor.log import endings, host_requests, lookup, posting, schedu
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.specs.defaults import A_PERSON, GIVEN, Origin
 from roost.supervisor.specs.resolver import SpecResolver
+from roost.supervisor.specs.rules import keyless_fallbacks
 from roost.supervisor.specs.templates import first_use
 from roost.supervisor.turns.cancellations import Cancellations
 from roost.supervisor.turns.scheduler import Scheduler
@@ -117,6 +118,8 @@ class Agents:
                 self._check_can_move(db, agent)
             db.emit(agent, e.AgentChanged(resolved))
             host_requests.expire_needless(db, agent.id)
+            if "fallback" in fields:
+                db.emit(agent, e.AgentWarned(tuple(keyless_fallbacks(resolved))))
             if resolved.spec.blueprint != agent.resolved.spec.blueprint and (warnings := first_use(db, resolved)):
                 db.emit(agent, e.AgentWarned(tuple(warnings)))
             if "program" in fields or resolved.spec.program != agent.resolved.spec.program:
@@ -129,7 +132,6 @@ class Agents:
         while True:
             agent = await self._store.read(lambda db: lookup.agent(db, name))
             resolved = await self._resolver.changed(agent.id, agent.resolved, fields, environ, source)
-            resolved = resolved.in_race_of(agent.resolved)
             old_storage, storage = self._provisioner.storage_of(agent.resolved), self._provisioner.storage_of(resolved)
             moves = storage is not old_storage
             if moves:

@@ -92,7 +92,7 @@ class SpecResolver:
         resolved = replace(resolved, root=parent.root, engine=parent.engine, parents_data=parents_data)
         plain = Spec()
         set_so = {name: "its parent" for name in POLICIES if getattr(resolved.spec, name) != getattr(plain, name)}
-        return replace(resolved, sources=set_so, run=parent.run, applied=None, race=None)
+        return replace(resolved, sources=set_so, run=parent.run, applied=None, race=None, attempts=())
 
     async def changed(
         self, agent_id: str, old: ResolvedSpec, fields: Fields, environ: Environ | None, source: str = GIVEN
@@ -107,7 +107,7 @@ class SpecResolver:
         resolved = await self._installed(resolved, applied, fields, environ)
         sources = old.sources | dict.fromkeys(applied.fields, "its blueprint") | dict.fromkeys(given, source)
         resolved = replace(resolved, tree=old.tree, parents_data=old.parents_data, run=old.run, applied=old.applied)
-        resolved = replace(resolved, sources=sources_of(resolved.spec, sources), race=old.race)
+        resolved = replace(resolved, sources=sources_of(resolved.spec, sources), race=old.race, attempts=old.attempts)
         rules.check_runtime_change(old, resolved, self._home.agent_dir(agent_id))
         await self.check_isolation(agent_id, resolved)
         return resolved

@@ -198,6 +198,8 @@ def _caps(db: Queries, agent_id: str, config: Config) -> list[_Cap]:
     if run and run.budget_usd is not None:
         fix = f"raise run_budget_usd in its file, apply that again, and run `roost retry --group {run.group}`"
         name, spent = f"the budget of this run of {run.group}", Ledger(db).spent("run", run.id)
+        if not run.file:
+            name, fix = "the budget of its race", "merge an attempt as it is, or start another race with more"
         caps.append(_Cap(run.id, name, fix, run.budget_usd, spent))
     if (usd := config.daily_budget_usd) is not None:
         fix = "raise daily_budget_usd in config.toml or wait for tomorrow, then send 'go on'"

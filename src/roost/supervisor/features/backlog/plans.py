@@ -110,7 +110,7 @@ class Planner:
                 raise RoostError("invalid_input", "runtime: its files would have to move")
         except RoostError as error:
             raise RoostError(error.code, f"{error} (`roost rm {agent.name}`, and apply again)") from None
-        return resolved.in_race_of(old)
+        return resolved
 
 
 def waiting_message(db: Queries, agent: AgentRow) -> MessageRow | None:

@@ -104,7 +104,7 @@ class Consent:
 
 
 def _account(resolved: ResolvedSpec, defaults: Spec) -> list[_Given]:
-    aws = resolved.endpoint.aws if resolved.endpoint else None
+    aws = next((one.aws for one in (resolved.endpoint, *resolved.fallbacks) if one and one.aws), None)
     if not aws or aws.profile in (None, defaults.aws_profile, dict(aws.environ).get("AWS_PROFILE", "default")):
         return []
     return [_Given(f"AWS profile {aws.profile!r}", "", aws.profile)]

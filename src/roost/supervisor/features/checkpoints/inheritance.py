@@ -30,7 +30,11 @@ _OF_THE_SOURCE_ALONE = (
     e.NoteLeft,
 )
 _OF_ITS_WORK = (e.CheckpointSaved, e.CheckpointFailed, e.WorkSaved, e.WorkTakenIn, e.CheckDue, e.MessageHanded)
-_COPIED = {kind.type for kind in (*ARCHIVED_TYPES.values(), *_OF_ITS_WORK) if kind not in _OF_THE_SOURCE_ALONE}
+_COPIED = {
+    name
+    for name, kind in e.EVENT_TYPES.items()
+    if kind in _OF_ITS_WORK or (name in ARCHIVED_TYPES and kind not in _OF_THE_SOURCE_ALONE)
+}
 _OF_A_PROGRAM = (e.ModelReplied, e.ToolStarted, e.ToolFinished, e.RequestOpened, e.RequestClosed)
 _PLACES = ("dir", "worktree", "base", "branch", "data_dir")
 

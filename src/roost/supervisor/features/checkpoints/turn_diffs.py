@@ -17,7 +17,7 @@ from roost.supervisor.work.worktrees import Worktrees
 
 
 class TurnDiffs:
-    """Reads turns from the log and from the host's checkpoints, so it starts no worker. It also reads the trash."""
+    """Reads turns from the log and from the host's checkpoints, so it starts no worker."""
 
     def __init__(self, store: Store, redactor: Redactor, due: DueWork, worktrees: Worktrees) -> None:
         self._store = store
@@ -29,9 +29,9 @@ class TurnDiffs:
         await self._saved(name)
         return await self._store.read(lambda db: History.read(db, name, or_in_trash=True).listing(db))
 
-    async def of(self, name: str, number: int, *, patch: bool, paths: Sequence[str]) -> Diff:
+    async def of(self, name: str, number: int, *, patch: bool, paths: Sequence[str], or_in_trash: bool) -> Diff:
         def read(db: Queries) -> tuple[History, tuple[e.CheckpointSaved, e.CheckpointSaved] | None]:
-            history = History.read(db, name, or_in_trash=True)
+            history = History.read(db, name, or_in_trash=or_in_trash)
             return history, history.changes_of(db, history.turn(number))
 
         await self._saved(name)

@@ -43,8 +43,9 @@ class Diffs:
         paths: Sequence[str] = (),
         since_review: bool = False,
         mark: bool = False,
+        or_in_trash: bool = False,
     ) -> Diff:
-        """With `mark`, a diff that is whole counts as reviewed."""
+        """With `mark`, a diff that is whole counts as reviewed. `or_in_trash` is only for a turn."""
 
         def read(db: Queries) -> tuple[AgentRow, list[ParentWork]]:
             agent = lookup.agent(db, name)
@@ -53,7 +54,7 @@ class Diffs:
         if turn is not None:
             if into or since_review:
                 raise RoostError("invalid_input", "a turn is compared with the files before it; leave out the rest")
-            return await self._turns.of(name, turn, patch=patch, paths=paths)
+            return await self._turns.of(name, turn, patch=patch, paths=paths, or_in_trash=or_in_trash)
         agent, parents = await self._store.read(read)
         for parent in parents:
             if parent.agent:
