@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import callers, crowds, isolation, pods, search, terminals, top, web, worktrees
+from benchmarks import callers, checkpoints, crowds, isolation, pods, search, terminals, top, web, worktrees
 from benchmarks import measures as m
 from benchmarks.conversations import at_once, memory_of_one, sleeping_memory
 from benchmarks.footprint import base_install
@@ -70,6 +70,19 @@ ROWS = (
     Row("search-erase", "Erasing one of their agents", "ms", search.million, None, None, part="erase"),
     Row("spawn", "`spawn` over `git worktree add` plus `roost ls`", "x", worktrees.spawn_ratio, None, 1.3),
     Row("review", "`review` of 200 tasks on 10,000 files", "ms", worktrees.review_time, None, 1000),
+    Row(
+        "checkpoint",
+        "Checkpoint after a turn on 20,000 files, over `git status`",
+        "x",
+        checkpoints.large,
+        None,
+        2,
+        part="after",
+    ),
+    Row("checkpoint-before", "The one before it, likewise", "x", checkpoints.large, None, 2, part="before"),
+    Row("checkpoint-worktree", "The first one in a worktree", "ms", checkpoints.large, None, None, part="worktree"),
+    Row("checkpoint-first", "The first one in a checkout", "ms", checkpoints.large, None, None, part="in place"),
+    Row("rewind", "Undoing a turn there", "ms", checkpoints.large, None, None, part="rewind"),
     Row("crowd", "Start of 1,000 Python agents, over that of 10", "x", crowds.start_ratio, None, 20),
     Row("crowd-rss", "Added by 1,000 Python agents", "MB", crowds.added_memory, None, 100),
     Row("mcp", "`send_message` over MCP", "ms", callers.send_to_an_agent, None, 20),

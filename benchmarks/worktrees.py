@@ -17,7 +17,7 @@ TASKS = 200
 
 
 def spawn_ratio(stage: Stage) -> float:
-    _make_repository(stage)
+    make_repository(stage)
     stage.fleet.up()
     samples: dict[Callable[[Stage, str], float], list[float]] = {_spawn: [], _by_hand: []}
     for pair in range(1 + PAIRS):
@@ -34,7 +34,7 @@ def review_time(stage: Stage) -> float:
     def script(request: ModelRequest) -> Step:
         return "Done." if request.step else call("exec", command=request.prompt)
 
-    _make_repository(stage)
+    make_repository(stage)
     commands = (f"echo {n} > new-{n}; echo {n} >> src/0/{n % 10}.txt" for n in range(TASKS))
     tasks = "".join(f'[tasks.t{n}]\ntask = "{command}"\n' for n, command in enumerate(commands))
     (backlog := stage.work / "night.toml").write_text(f'approval = "auto"\nidle_timeout = 0\n{tasks}')
@@ -47,8 +47,8 @@ def review_time(stage: Stage) -> float:
     return median(stage.time("roost", "review") for _ in range(PAIRS))
 
 
-def _make_repository(stage: Stage) -> None:
-    for index in range(FILES):
+def make_repository(stage: Stage, files: int = FILES) -> None:
+    for index in range(files):
         folder = stage.work / f"src/{index // FILES_PER_FOLDER}"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{index}.txt").write_text(f"{index} {PROSE}\n" * 5)
