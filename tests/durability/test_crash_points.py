@@ -18,11 +18,12 @@ SCRIPT = [
 EVENTS = [
     *("agent.created", "message.queued", "message.started", "epoch.started"),
     *("model.replied", "worker.started", "tool.started", "tool.started", "tool.finished", "tool.finished"),
-    *("model.replied", "request.opened", "request.closed", "message.resumed", "tool.started", "tool.finished"),
+    *("model.replied", "request.opened", "request.closed", "message.resumed"),
+    *("checkpoint.saved", "tool.started", "tool.finished"),
     *("model.replied", "tool.started", "tool.finished", "tool.started", "tool.finished"),
-    *("model.replied", "message.ended"),
+    *("model.replied", "work.due", "message.ended", "checkpoint.saved"),
 ]
-SHARE_A_COMMIT_WITH_THE_NEXT = {"agent.created:1", "tool.started:1"}
+SHARE_A_COMMIT_WITH_THE_NEXT = {"agent.created:1", "tool.started:1", "work.due:1"}
 
 
 def fault_points():
@@ -82,3 +83,5 @@ def test_kill(roost, victim, point):
             assert times <= 1
         else:
             assert times == 1, result
+    roost.fleet.rewind("a")
+    assert [path.name for path in roost.work.iterdir()] == ["notes"]

@@ -6,6 +6,7 @@ import subprocess
 import psutil
 import pytest
 
+from file_states import files_in
 from harness import Roost, kill, until
 from paths import FAKES
 from roost.testing import call
@@ -60,6 +61,27 @@ def test_new_work_is_refused_running_work_waits_and_nothing_is_lost(roost):
     roost.kill_supervisor()
     assert roost.events()[: len(stored)] == stored
     assert [event.message for event in roost.events("message.queued")] == [earlier.id, running.id, queued.id]
+
+
+def test_a_rewind_that_finds_no_room_changes_nothing(roost):
+    (work := roost.outside / "small").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", work], check=True)
+    try:
+        (work / ".gitignore").write_text("ballast\n")
+        (work / "large").write_bytes(bytes(500_000))
+        roost.run(call("exec", command="rm large; echo new > added"), "Done.", dir=work)
+        fill(work)
+        before = files_in(work)
+        assert "nothing was rewound" in roost.cli("rewind", "a", code=1).stderr
+        assert files_in(work) == before and roost.fleet.turns("a")[0].undone == []
+
+        (work / "ballast").unlink()
+        fill(roost.home)
+        assert "space" in roost.cli("rewind", "a", code=1).stderr and (work / "added").exists()
+        (roost.home / "ballast").unlink()
+        assert roost.fleet.rewind("a").files == ["added", "large"] and (work / "large").stat().st_size == 500_000
+    finally:
+        subprocess.run(["umount", "--lazy", work], check=True)
 
 
 def probe(roost, name, **spec):

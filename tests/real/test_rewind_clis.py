@@ -10,8 +10,8 @@ from repos import init
 pytestmark = pytest.mark.timeout(300)
 
 
-@pytest.mark.parametrize(("name", "runtime"), [("claude", "process"), ("codex", "process")])
-def test_a_cli_forgets_an_undone_turn_and_a_fork_remembers_the_earlier_ones(roost, clis, name, runtime):
+@pytest.mark.parametrize(("name", "where"), [("claude", "process"), ("codex", "process"), ("claude", "sandbox")])
+def test_a_cli_forgets_an_undone_turn_and_a_fork_remembers_the_earlier_ones(roost, clis, name, where):
     def turn(text, agent="a"):
         assert outcome(roost, fleet.send(agent, text).id)[0] == "ok", fleet.screen(agent).text
         return [phrase for phrase in ("make-one", "make-two", "say-three") if cli.heard(phrase)]
@@ -22,7 +22,10 @@ def test_a_cli_forgets_an_undone_turn_and_a_fork_remembers_the_earlier_ones(roos
         {f"make-{word}": [cli.shell(f"pwd > {word}; pwd"), f"Made {word}."] for word in ("one", "two")}
         | {"say-": ["Said."]}
     )
-    assert outcome(roost, spawn(roost, name, "make-one", approval="auto", worktree=True)) == ("ok", "Made one.")
+    assert outcome(roost, spawn(roost, name, "make-one", approval="auto", worktree=True, runtime=where)) == (
+        "ok",
+        "Made one.",
+    )
     tree = Path(fleet.agent("a").dir)
     assert turn("make-two") == ["make-one", "make-two"] and (tree / "two").exists()
 

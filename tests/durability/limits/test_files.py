@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gzip
+import os
 import stat
 import tarfile
 import tempfile
@@ -17,8 +18,29 @@ from roost.core import limits
 from roost.home.isolation import volumes
 from roost.link import folder_stream
 from roost.link.files import FileBatch, FileEntry
-from roost.workspaces.requests import ANSWER, BUNDLE
+from roost.workspaces.checkpoints import saving
+from roost.workspaces.checkpoints.store import CheckpointStore
+from roost.workspaces.requests import ANSWER, BUNDLE, Site
 from roost.workspaces.transfer import GitWorker, Transfer
+
+
+@pytest.mark.limit("CHECKPOINT_FILES", "CHECKPOINT_LISTING_S")
+def test_the_files_of_a_checkpoint(tmp_path, monkeypatch):
+    def save():
+        store = CheckpointStore(str(tmp_path / "store"), {"PATH": os.defpath})
+        return asyncio.run(saving.save(saving.Directory(Site(str(work), str(work), None, "/home", False), store, None)))
+
+    work = many(tmp_path / "work", 4)
+    monkeypatch.setattr(limits, "CHECKPOINT_FILES", 3)
+    with refused("over 3 new files"):
+        save()
+    (work / "f0000").unlink()
+    first = save()
+    (work / "more").touch()
+    assert save() != first
+    monkeypatch.setattr(limits, "CHECKPOINT_LISTING_S", 0)
+    with refused("takes over 0 s to list"):
+        save()
 
 
 @pytest.mark.limit("COPIED_FILES", "COPIED_BYTES")

@@ -98,13 +98,18 @@ def test_a_key_at_every_entrance_comes_out_of_no_exit(roost, tmp_path):
         "diff": diff.stdout,
         "review": roost.cli("review", "--json").stdout,
         "files of the diff": roost.cli("diff", "a", "--stat").stdout,
+        "diff of the turn": roost.cli("diff", "a@1").stdout,
+        "turns": roost.cli("rewind", "a", "--list", "--json").stdout,
+        "search": roost.cli("search", "--file", ".", "--json").stdout + roost.cli("search", "hidden", "--json").stdout,
+        "rewind": roost.cli("rewind", "a").stdout,
         "model": repr(roost.model.requests),
         "events": msgspec.json.encode(list(fleet.events())).decode(),
         "snapshot": gzip.decompress(archive.read_bytes()).decode(errors="replace"),
     }
     assert [name for name, text in exits.items() if MASK not in text] == []
     fleet.down()
-    files = (path for path in roost.home.rglob("*") if path.is_file() and "worktree" not in path.parts)
+    its_own = {"worktree", "checkpoints"}  # the files that the agent wrote, and their exact copies
+    files = (path for path in roost.home.rglob("*") if path.is_file() and its_own.isdisjoint(path.parts))
     exits |= {str(path): path.read_bytes().decode(errors="replace") for path in files}
     assert [name for name, text in exits.items() if KEY[6:] in text] == []
 

@@ -27,7 +27,7 @@ HARMLESS_FIELDS = """
     description group system_prompt temperature reasoning_effort max_tokens max_steps max_time max_wait budget_usd
     check_retries check_timeout restart_policy restart_delay max_restarts memory_window context_window tools approval
     allow idle_timeout squash message fix cron every at tz value password scope keys literal target source agent state
-    blocked_reason ttl_ms detail metadata activity outputs dry_run anyway outages rm rounds preflight
+    blocked_reason ttl_ms detail metadata activity outputs dry_run anyway outages rm rounds preflight to only
 """.split()  # noqa: SIM905
 HARMLESS_ROUTES = {
     "agents",
@@ -45,6 +45,7 @@ HARMLESS_ROUTES = {
     "supervisor",
     "terminals",
     "tokens",
+    "turns",
 }
 LEFT_OUT = {
     "down": "ends the server",
@@ -116,6 +117,7 @@ def populate(roost):
         "mcp": "open",
         "retry": failed.id,
         "check": roost.run(name="checked", worktree=True, check="true").agent,
+        **{name: roost.run(name=name, worktree=True).agent for name in ("rewind", "fork", "list_turns")},
         "tokens": "spare",
         "secrets": "SOME_SECRET",
         **asked,

@@ -106,6 +106,8 @@ class Worktrees:
                 top = root or await self.git.top_of(directory, self._home.path, resolved.host_environ)
             except RoostError:
                 top, has_repository = root or directory, False
+        if top == self._home.path:
+            raise RoostError("invalid_input", f"{top} is Roost's own home; give the agent another directory")
         if root not in (None, top):
             raise RoostError("conflict", f"it no longer works in {root}")
         site = Site(top, directory, tree, self._home.path, has_repository)

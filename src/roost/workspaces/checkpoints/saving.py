@@ -157,7 +157,9 @@ async def _ignored_but_tracked(directory: Directory) -> set[str]:
     if not (repository := directory.repository):
         return set()
     names = await repository.fields("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-    return set(names).difference(directory.site.copied)
+    site = directory.site
+    in_the_home = f"{site.home}/".removeprefix(f"{site.root}/")
+    return {name for name in names if not name.startswith(in_the_home)}.difference(site.copied)
 
 
 async def _start_from_base(directory: Directory, index: str, base: str) -> None:

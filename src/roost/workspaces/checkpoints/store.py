@@ -72,7 +72,8 @@ class CheckpointStore:
         """Makes the store unless it exists. `sample_id` is any id of the repository's, for its hash function."""
         if await asyncio.to_thread(os.path.exists, attributes := f"{self.path}/info/attributes"):
             return
-        await asyncio.to_thread(os.makedirs, f"{self.path}/info", 0o700, exist_ok=True)
+        for folder in (self.path, f"{self.path}/info"):
+            await asyncio.to_thread(os.makedirs, folder, 0o700, exist_ok=True)
         hashing = "sha256" if len(sample_id) == 64 else "sha1"
         await self.own.run("init", "--quiet", "--bare", "--template=", f"--object-format={hashing}")
         if lender:
