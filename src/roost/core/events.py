@@ -490,6 +490,7 @@ class FileRestore(msgspec.Struct, frozen=True):
 
     old: CheckpointSaved
     new: CheckpointSaved  # with no `heads`, the branch stays where it is
+    is_committed: bool = False  # the first of those heads has all of the work, so any other file is one of `setup`'s
 
 
 class RewindDue(EventData, frozen=True):
