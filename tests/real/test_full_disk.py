@@ -72,7 +72,8 @@ def test_a_rewind_that_finds_no_room_changes_nothing(roost):
         roost.run(call("exec", command="rm large; echo new > added"), "Done.", dir=work)
         fill(work)
         before = files_in(work)
-        assert "nothing was rewound" in roost.cli("rewind", "a", code=1).stderr
+        refusal = roost.cli("rewind", "a", code=2).stderr
+        assert "nothing was rewound" in refusal and "disk full" in refusal
         assert files_in(work) == before and roost.fleet.turns("a")[0].undone == []
 
         (work / "ballast").unlink()

@@ -41,11 +41,16 @@ def as_of(rewinds: Sequence[Rewound], turn: NumberedTurn | None) -> Rewound:
     return next((one for one in reversed(rewinds) if turn and one.as_of < turn.queued), NEVER_REWOUND)
 
 
-def since(turns: Sequence[NumberedTurn], target: NumberedTurn | None, now: int) -> Spans:
-    """Returns the spans of all that came after a turn. A turn in another chat is either whole in them, or not."""
+def since(turns: Sequence[NumberedTurn], rewinds: Sequence[Rewound], target: NumberedTurn | None, now: int) -> Spans:
+    """Returns the spans of all that came after a turn. A turn in another chat is either whole in them, or not.
+
+    If a rewind came next, going back to the turn takes that back exactly, so what lay between stays, such as a /new.
+    """
     firsts = {turn.chat: turn.started for turn in reversed(turns) if not target or turn.number > target.number}
     if target and target.ended:
-        firsts[target.chat] = target.ended + 1
+        next_turn = min(firsts.values(), default=now)
+        left_at = next((one.as_of for one in rewinds if target.ended <= one.as_of < next_turn), target.ended)
+        firsts[target.chat] = left_at + 1
     return tuple(ChatSpan(chat, first, now) for chat, first in sorted(firsts.items()))
 
 

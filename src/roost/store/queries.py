@@ -250,8 +250,12 @@ class Queries:
         )
 
     def task_of(self, agent_id: str) -> MessageRow | None:
-        """Returns the agent's first message that is no command, or else the one that last took its place."""
-        task = self._message_at("SELECT min(seq) FROM messages WHERE agent_id = ? AND NOT is_command", agent_id)
+        """Returns the agent's first message that is no command, or else the one that last took its place.
+
+        A message that is undone counts only if all are.
+        """
+        first = "SELECT min(seq) FROM messages WHERE agent_id = ? AND NOT is_command"
+        task = self._message_at(f"{first} AND NOT {WORK_IS_UNDONE}", agent_id) or self._message_at(first, agent_id)
         while task and task.retry_id:
             task = self.message(task.retry_id)
         return task

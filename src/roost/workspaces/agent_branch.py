@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -94,9 +95,13 @@ async def merge_revision(
 
 
 async def reset(git: Git, tree: Tree, heads: Sequence[str]) -> None:
-    """Puts the branch on the first commit, with a merge of any others under way. The files stay as they are."""
+    """Puts the branch and its submodules on the first commit, with a merge of any others under way. No file changes."""
     for name in _UNFINISHED:
         await asyncio.to_thread(delete_directory, git_file(git, name))
+    async for link in gitlinks.walk(git, heads[0], partial(gitlinks.checked_out_at, git)):
+        if link.git and link.has_commit and await link.git.commit_of("HEAD") != link.commit:
+            await link.git.run("update-ref", "--no-deref", "-m", "roost: rewind", "HEAD", link.commit)
+            await link.git.run("reset", "--quiet", "--mixed")
     await _advance_branch(git, tree.branch, await git.commit_of(HEADS + tree.branch), heads[0])
     if heads[1:]:
         await asyncio.to_thread(write_small_file, git_file(git, "MERGE_HEAD"), "\n".join(heads[1:]))

@@ -105,10 +105,11 @@ class Git:
         return result
 
     def failure(self, command: str, result: GitResult) -> RoostError:
-        return RoostError(
-            "disk_full" if "No space left on device" in result.stderr else "conflict",
-            f"git {command} failed in {shown(self.directory)}: {result.stderr or f'status {result.status}'}",
-        )
+        problem = f"git {command} failed in {shown(self.directory)}: {result.stderr or f'status {result.status}'}"
+        if "No space left on device" in result.stderr or "Out of diskspace" in result.stderr:
+            return RoostError("disk_full", problem)
+        is_unexplained = "unable to write file" in result.stderr  # git gives no cause when it checks a file out
+        return RoostError("conflict", problem + "; is the disk full?" * is_unexplained)
 
     async def _start(self, arguments: Sequence[str], streams: Streams) -> Process:
         environ = {

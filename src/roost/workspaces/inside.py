@@ -123,7 +123,7 @@ async def _check_filters(request: CheckFilters) -> GitResponse:
 
 async def _save_checkpoint(request: SaveCheckpoint, outgoing: str) -> GitResponse:
     directory = await _directory(request.site, request.store)
-    saved = await saving.save(directory)
+    saved = await saving.save(directory, afresh=request.afresh, also=list(map(os.fsdecode, request.also)))
     if is_new := saved.commit not in request.known:
         await bundles.write_snapshots(
             await directory.store.git(), f"{outgoing}/{BUNDLE}", [saved.commit], request.known

@@ -86,6 +86,8 @@ class SaveCheckpoint(msgspec.Struct, tag="SaveCheckpoint"):
     site: Site
     store: str
     known: list[str]  # commits whose files the host has
+    afresh: bool  # as for `saving.save`
+    also: list[bytes]
 
 
 class Restore(msgspec.Struct, tag="Restore"):
@@ -96,6 +98,7 @@ class Restore(msgspec.Struct, tag="Restore"):
     old: str
     new: str
     heads: list[str]  # where a worktree's branch is to be, and what is being merged into it; none to leave it
+    is_committed: bool  # the first of them has all of the work, and the other files are those of `setup`
 
 
 GitRequest = Compare | FetchCommits | Save | MergeIn | CheckOut | MarkSetup | CheckFilters | SaveCheckpoint | Restore
@@ -113,6 +116,7 @@ class Restored(msgspec.Struct, frozen=True):
 
     uncovered: _Text  # names the files that git ignored and no longer does; those of a worktree are set aside
     edited: _Text  # names those that were in neither checkpoint; copies of them are set aside
+    kept: _Text  # names those that were not deleted, since git ignores them
     set_aside: _Text  # the folder
 
 

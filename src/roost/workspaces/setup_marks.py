@@ -38,3 +38,10 @@ async def mark(git: Git, tree: Tree, *, begun: bool, is_new: bool = False) -> No
         before = {os.fsencode(name) for name in (*changed, *checked_out) if name not in made}
     record = setup_files.SetupRecord({os.fsencode(name): each for name, each in made.items()}, before)
     await to_the_end(asyncio.to_thread(setup_files.write, git, record))
+
+
+async def mark_all(git: Git, tree: Tree) -> None:
+    """Records that all that is not committed was made by `setup`."""
+    record = await asyncio.to_thread(setup_files.read, git)
+    await to_the_end(asyncio.to_thread(setup_files.write, git, replace(record, before=set())))
+    await mark(git, tree, begun=False)

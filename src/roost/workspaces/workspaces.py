@@ -199,6 +199,18 @@ class Workspaces:
         listing = ("for-each-ref", "--count=1", "--format=%(refname:lstrip=2)", "--contains", commit, "refs/remotes")
         return await git.line(*listing) or None
 
+    async def without(self, tree: Tree, environ: Mapping[str, str], head: str, first: str, last: str) -> str | None:
+        """Returns where to reset a branch at `head` to, so that it lacks the commits after `first` through `last`.
+
+        Returns None if it has been merged with something since, which that would turn into work of its own.
+        """
+        git = places.at_repo(tree.repo, environ)
+        if await git.line("rev-list", "-1", "--merges", head, f"^{last}"):
+            return None
+        if await history.descends_from(git, head, last):
+            return first
+        return next(iter(await history.merge_bases(git, head, first)), None)  # an earlier undo has rewritten it
+
     async def replacing(self, tree: Tree, environ: Mapping[str, str], new: str, old: str, message: str) -> str:
         return await history.replacing(places.at_repo(tree.repo, environ), new, old, message)
 

@@ -8,6 +8,7 @@ from file_states import files_in
 from harness import until
 from repos import commit, git, init, obedient, say, untouched, work
 from roost import RoostError
+from roost.supervisor.features.checkpoints.inheritance import relocation
 
 
 def heard(roost):
@@ -78,7 +79,8 @@ def test_work_in_a_checkout_is_forked_into_a_worktree(roost):
     before = untouched(roost.work)
     fork = roost.fleet.fork("a", 1, name="b")
     assert Path(fork.dir).name == "web" and files_in(Path(fork.dir).parent) == first
-    assert "what you had not committed" in fork.warnings[-1] and untouched(roost.work) == before
+    (warning,) = fork.warnings
+    assert "what you had not committed" in warning and untouched(roost.work) == before
 
 
 def test_an_agent_outside_git_is_forked_into_a_directory_of_its_own_with_its_memory(roost):
@@ -99,6 +101,31 @@ def test_what_setup_made_does_not_become_the_forks_work(roost, repo):
     say(roost, "cat made-by-setup", "b")
     assert str(roost.fleet.agent("b").port) in roost.model.requests[-1].results[-1]
     assert [file.path for file in roost.fleet.diff("b").files] == ["one"]
+    roost.fleet.rewind("b", 1)
+    assert [file.path for file in roost.fleet.diff("b").files] == ["one"]
+    assert roost.fleet.fork("a", 0).work == "none"
+
+
+def test_with_no_turn_named_a_fork_has_the_files_as_they_are(roost, repo):
+    tree = work(roost, "echo one > one")
+    say(roost, "echo side > side", chat="side")
+    roost.fleet.rewind("a", chat="main")
+    (tree / "mine").write_text("by hand")
+    assert files_in(roost.fleet.fork("a").dir) == files_in(tree) and not (tree / "one").exists()
+
+
+def test_a_fork_of_an_attempt_is_not_merged_with_the_race_but_shares_its_budget(roost, repo):
+    roost.configure('approval = "auto"\n[prices."openai:scripted"]\ninput = 1\noutput = 1')
+    roost.fleet.wait(*(one.id for one in roost.fleet.race("$ touch one", name="r", attempts=2, dir=repo, budget_usd=1)))
+    assert roost.fleet.fork("r-2", name="f").group is None
+    roost.configure('approval = "auto"\n[prices."openai:scripted"]\ninput = 100000\noutput = 1')
+    assert "the budget of its race" in say(roost, "true", "f", status="limit").error
+
+
+def test_only_whole_paths_are_moved_to_the_fork():
+    relocated = relocation({"/app": "/fork"})
+    kept = "src/app/main.py https://example.com/app /apple /app.py"
+    assert relocated(kept) == kept and relocated(r"/app/x 'file:///app'\n/app.") == r"/fork/x 'file:///fork'\n/fork."
 
 
 def test_a_fork_that_is_refused_leaves_nothing(roost, repo):

@@ -97,6 +97,10 @@ def test_a_persons_edits_in_a_worktree_belong_to_no_turn_and_are_kept_or_set_asi
     git(tree, "apply", re.search(r"`git apply (.*?)`", warning)[1])
     assert (tree / "after").read_bytes() == b"\0mine" and (tree / "between").read_text() == "mine\n"
 
+    say(roost, "echo three > three")
+    (warning,) = roost.fleet.rewind("a", 1).warnings
+    assert "the changes to after, between that no turn made" in warning and roost.fleet.agent("a").warnings == [warning]
+
 
 def test_in_a_checkout_only_the_agents_lines_are_undone_and_the_repository_is_not_written(roost):
     init(roost.work, text=LINES, other="other\n", **{".gitignore": "ignored*\n", "ignored-but-tracked": ""})
@@ -148,9 +152,71 @@ def test_a_change_of_ignore_rules_neither_deletes_nor_commits_what_was_ignored(r
     commit(repo, **{".gitignore": "precious\n"})
     tree = work(roost, "echo mine > precious")
     say(roost, "echo modules > .gitignore; mkdir modules; echo big > modules/file")
-    (warning,) = roost.fleet.rewind("a").warnings
+    kept, warning = roost.fleet.rewind("a").warnings
+    assert kept.startswith("precious is still there")
     assert (tree / "precious").read_text() == "mine\n" and not roost.fleet.diff("a").files
     assert Path(warning.rpartition(" ")[2], "modules/file").read_text() == "big\n"
+
+
+def test_a_file_is_left_alone_from_when_git_ignores_it(roost):
+    init(roost.work, **{".gitignore": ".env\n"})
+    (roost.work / ".env").write_text("mine\n")
+    in_place(roost, "git add --force .env; echo one > data.db")
+    git(roost.work, "reset", "--quiet")
+    say(roost, "echo data.db >> .gitignore; echo two >> data.db")
+    say(roost, "echo three >> data.db")
+    assert [turn.files for turn in roost.fleet.turns("a")] == [2, 2, 0]
+    assert roost.fleet.rewind("a").files == []
+    (roost.work / "data.db").write_text("one\ntwo\n")
+    roost.fleet.rewind("a", 0)
+    assert files_in(roost.work).keys() == {".gitignore", ".env"} and (roost.work / ".env").read_text() == "mine\n"
+
+
+def test_an_undone_merge_leaves_the_branch_though_a_person_has_committed_since(roost, repo):
+    tree = work(roost, "echo one > one")
+    commit(repo, colleague="their work\n")
+    say(roost, "git -c user.name=A -c user.email=a@example.com merge -q --no-edit main; echo oops > oops")
+    commit(tree, note="mine")
+    roost.fleet.rewind("a")
+    assert roost.fleet.merge("a").ok and {"colleague", "note", "one"} < files_in(repo).keys()
+    assert not git(repo, "log", "--oneline", "--", "oops")
+
+    say(roost, "echo two > two")
+    commit(repo, later="later\n")
+    git(tree, "merge", "--quiet", "--no-edit", "main")
+    assert "merged into roost/a since turn 3" in refusal(roost.fleet.rewind, "a")
+
+
+def test_a_submodule_goes_back_with_the_branch(roost, repo):
+    (library := roost.outside / "library").mkdir()
+    pinned = init(library, code="good\n")
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "--quiet", "add", str(library), "library")
+    commit(repo)
+    tree = work(roost, "echo one > one")
+    say(roost, "echo bad > library/code")
+    assert roost.fleet.rewind("a").files == ["library/code"] and git(tree / "library", "rev-parse", "HEAD") == pinned
+    assert roost.fleet.merge("a").files == ["one"]
+
+
+def test_a_turn_that_deleted_its_directory_is_undone(roost):
+    (folder := roost.work / "folder").mkdir()
+    (folder / "file").write_text("text")
+    roost.model.script = obedient
+    assert roost.run(text=f"$ rm -r {folder}", dir=folder).status == "failed"
+    roost.fleet.rewind("a")
+    assert (folder / "file").read_text() == "text"
+
+
+def test_of_overlapping_turns_the_one_that_ended_last_has_the_files(roost, repo):
+    tree = work(roost, "true")
+    slow = roost.fleet.send("a", "$ touch begun; until test -e side; do sleep 0.05; done; rm begun; touch slow")
+    until((tree / "begun").exists)
+    say(roost, "true", chat="side")
+    (tree / "side").touch()
+    roost.wait(slow.id)
+    roost.fleet.rewind("a", 1)
+    roost.fleet.rewind("a", 3)
+    assert (tree / "slow").exists()
 
 
 def test_what_no_checkpoint_holds_is_not_replaced(roost):
@@ -221,6 +287,22 @@ def test_dependants_become_stale_and_a_dependant_forgets_the_work_that_it_loses(
     assert roost.fleet.merge("b").parents == [] and not (repo / "one").exists()
 
 
+def test_what_has_yet_to_start_comes_after_the_turn_that_stands_and_an_undone_task_is_not_the_task(roost, repo):
+    work(roost, "echo one > one")
+    say(roost, "echo two > two")
+    roost.fleet.create("b", dir=repo, worktree=True)
+    gate = roost.spawn(name="gate", text="$ until test -e go; do sleep 0.05; done", worktree=False)
+    waiting = roost.fleet.send("b", "$ ls", after=["a", gate.id])
+    roost.fleet.rewind("a")
+    (repo / "go").touch()
+    assert roost.wait(waiting.id).status == "ok" and "echo two" not in heard(roost)
+    assert roost.fleet.agent("b").work != "stale" and "two" not in files_in(roost.fleet.agent("b").dir)
+
+    roost.fleet.rewind("a", 0)
+    say(roost, "echo other > other")
+    assert next(row.task for row in roost.fleet.review() if row.agent == "a") == "$ echo other > other"
+
+
 def test_bad_input_is_refused_with_its_cause_and_changes_nothing(roost, repo):
     fleet = roost.fleet
     fleet.create("fresh")
@@ -273,7 +355,7 @@ def test_facts_from_undone_turns_leave_the_memory_and_return_with_them(roost, tm
     assert "plums" not in heard(roost) and "cat" not in roost.model.requests[-1].system.partition("# Memory")[2]
 
     roost.fleet.rewind("a", 4)
-    assert "- Owns a cat" in memory.read_text()
+    assert sorted(memory.read_text().splitlines()) == whole
 
 
 def test_undo_in_a_chat_leaves_the_other_chats_alone(roost):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -84,15 +84,15 @@ class Checkpoints:
         agent_id: str,
         when: Literal["before", "after"],
         last: e.CheckpointSaved | e.CheckpointFailed | None,
+        also: Collection[str] = (),
     ) -> e.CheckpointSaved:
-        """Saves a checkpoint. `last` is an earlier one of the agent's."""
+        """Saves a checkpoint, with `also` even if git ignores those files. `last` is an earlier one of the agent's."""
         began = time.monotonic()
         if (refused := self._too_large.get(site.root)) and began < refused[0]:
             raise refused[1]
+        previous = last.commit if isinstance(last, e.CheckpointSaved) and last.root == site.root else None
         try:
-            saved = await site.save(
-                last.commit if isinstance(last, e.CheckpointSaved) and last.root == site.root else None
-            )
+            saved = await site.save(previous, afresh=when == "before", also=also)
         except RoostError as error:
             if error.code == "too_large" and (took := time.monotonic() - began) > 1:
                 self._too_large[site.root] = began + _BACKOFF * took, error

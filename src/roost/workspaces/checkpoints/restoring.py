@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from roost.core.errors import RoostError
 from roost.core.paths import holds
-from roost.workspaces import agent_branch
+from roost.workspaces import agent_branch, setup_marks
 from roost.workspaces.checkpoints.saving import Directory, save, usual_mode
 from roost.workspaces.checkpoints.store import Modes, mode_key
 from roost.workspaces.git import Git, nul_joined, shown, summarize_paths, temporary_index
@@ -23,6 +23,8 @@ async def restore(directory: Directory, request: Restore, set_aside: str) -> Res
     are no longer ignored are moved to `set_aside`, or the next save would commit them.
     """
     store, site = directory.store, directory.site
+    if not site.tree:
+        await asyncio.to_thread(os.makedirs, site.root, exist_ok=True)
     found = await save(directory)
     git, now = await store.git(), found.commit
     planned = await _differences(git, request.old, request.new)
@@ -42,17 +44,21 @@ async def restore(directory: Directory, request: Restore, set_aside: str) -> Res
                 known = {*planned, *await directory.untracked(draft)}
                 await _write(writer, directory, rules)
                 uncovered = [name for name in await directory.untracked(draft) if name not in known]
-            for name in await _ignored(directory.with_ignore_rules(index), [n for n in left if left[n] == "D"]):
-                del left[name]  # it was only seen while a rule was missing
+        # An ignored file may well be a person's, which a checkpoint has only because a rule was missing or overridden.
+        for name in (kept := await _ignored(directory.with_ignore_rules(index), [n for n in left if left[n] == "D"])):
+            del left[name]
         await _write(writer, directory, left)
     old_modes, modes = await store.modes(request.old), await store.modes(request.new)
     keys = {key for key, _ in old_modes.items() ^ modes.items()} | {mode_key(name) for name in planned}
+    keys.difference_update(map(mode_key, kept))
     await asyncio.to_thread(_set_modes, site.root, keys, modes)
     if site.tree and directory.repository:
         await asyncio.to_thread(_set_aside, site.root, set_aside, uncovered, shutil.move)
         if request.heads not in ([], found.heads):
             await agent_branch.reset(directory.repository, site.tree, request.heads)
-    return Restored(summarize_paths(uncovered), summarize_paths(edited), set_aside)
+        if request.is_committed:
+            await setup_marks.mark_all(directory.repository, site.tree)
+    return Restored(summarize_paths(uncovered), summarize_paths(edited), summarize_paths(kept), set_aside)
 
 
 def _is_a_rule_file(name: str) -> bool:

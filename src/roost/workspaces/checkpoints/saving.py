@@ -25,6 +25,7 @@ from roost.workspaces.places import git_file
 from roost.workspaces.requests import Checkpoint, Site
 
 _PLACEHOLDER = ".roost-absent"
+_IGNORED = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
 _PACK_FROM = 200  # files; as many loose objects take much longer to write
 _CLOCK_S = 2  # git compares times in whole seconds, so it misses a change of mode that follows a save closely
 _UMASK = os.umask(0o077)
@@ -98,18 +99,24 @@ class Directory:
         return sorted(set(names).difference(self.site.copied))
 
 
-async def save(directory: Directory) -> Checkpoint:
-    """Commits the files that git tracks there or does not ignore, and returns that commit."""
+async def save(directory: Directory, *, afresh: bool = False, also: Collection[str] = ()) -> Checkpoint:
+    """Commits the files that git tracks there or does not ignore, and `also` these, if they exist.
+
+    A file that the last checkpoint had stays in, or it would seem deleted by whoever had git ignore it. With `afresh`,
+    it does not.
+    """
     store, root, tree, repository = directory.store, directory.site.root, directory.site.tree, directory.repository
     heads = await scratch_index.parents(repository) if repository else []
     await store.create(heads[0] if heads else "", tree.repo if tree else None)
+    if not await asyncio.to_thread(os.path.lexists, root):  # its agent may have deleted it
+        return Checkpoint(await store.commit(await store.own.line("mktree"), {}), heads)
     began = time.time()
     async with directory.draft_index() as index:
         state = await asyncio.to_thread(_read_state, store, index)
         if tree and not await asyncio.to_thread(os.path.exists, index):
             await _start_from_base(directory, index, tree.base)
         recent = (os.fsdecode(bytes.fromhex(key)) for key in state.recent)
-        stale, gone, new = await _changes(directory, index)
+        stale, gone, new = await _changes(directory, index, also, afresh=afresh)
         if not (stale or gone or new or state.recent) and state.commit:
             return Checkpoint(state.commit, heads)
         if len(new) > limits.CHECKPOINT_FILES:
@@ -130,7 +137,9 @@ async def save(directory: Directory) -> Checkpoint:
     return Checkpoint(state.commit, heads)
 
 
-async def _changes(directory: Directory, index: str) -> tuple[set[str], set[str], set[str]]:
+async def _changes(
+    directory: Directory, index: str, also: Collection[str], *, afresh: bool
+) -> tuple[set[str], set[str], set[str]]:
     """Returns the files of the index that may have changed, those that are gone, and the files that it lacks."""
     git, root = directory.git(index), directory.site.root
     compared, new, forced = await asyncio.gather(
@@ -138,8 +147,10 @@ async def _changes(directory: Directory, index: str) -> tuple[set[str], set[str]
     )
     statuses = dict(zip(compared[1::2], compared[::2], strict=True))
     gone = {name for name, status in statuses.items() if status == "D"}
-    if forced:
-        forced.difference_update(await git.fields("ls-files", "-z", "--cached"))
+    if (forced := forced.union(also)) or afresh:
+        held = set(await directory.with_ignore_rules(index).fields(*_IGNORED))
+        gone |= held - forced if afresh else set()
+        forced = await asyncio.to_thread(_not_behind_links, root, forced - held)
     # Git looks inside a nested repository only once the index has an entry there.
     entered: set[str] = set()
     replaced = await asyncio.to_thread(lambda: {f"{name}/" for name in statuses if _is_a_folder(f"{root}/{name}")})
@@ -156,7 +167,7 @@ async def _changes(directory: Directory, index: str) -> tuple[set[str], set[str]
 async def _ignored_but_tracked(directory: Directory) -> set[str]:
     if not (repository := directory.repository):
         return set()
-    names = await repository.fields("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+    names = await repository.fields(*_IGNORED)
     site = directory.site
     in_the_home = f"{site.home}/".removeprefix(f"{site.root}/")
     return {name for name in names if not name.startswith(in_the_home)}.difference(site.copied)
@@ -202,6 +213,10 @@ def _look_at(root: str, names: Collection[str]) -> dict[str, os.stat_result | No
             if stat.S_ISLNK(status.st_mode) or (stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK)):
                 found[name] = status
     return found
+
+
+def _not_behind_links(root: str, names: Collection[str]) -> set[str]:
+    return {name for name in names if os.path.realpath(folder := os.path.dirname(f"{root}/{name}")) == folder}
 
 
 def _is_a_folder(path: str) -> bool:

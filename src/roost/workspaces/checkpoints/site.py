@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from hashlib import sha256
 
@@ -65,13 +65,16 @@ class AgentSite:
     def store(self) -> contextlib.AbstractAsyncContextManager[CheckpointStore]:
         return self._stores.of(self.root, self._environ)
 
-    async def save(self, previous: str | None) -> Checkpoint:
-        """Saves and keeps a checkpoint. `previous` is one that the agent has kept, if any."""
+    async def save(self, previous: str | None, *, afresh: bool, also: Collection[str] = ()) -> Checkpoint:
+        """As `saving.save`, and keeps the checkpoint. `previous` is one that the agent has kept, if any."""
         async with self.store() as store:
             if self._worker:
-                saved = await self._save_in_worker(store, self._worker, previous)
+                tree, names = self._site.tree, list(map(os.fsencode, also))
+                known = [commit for commit in (previous, tree and tree.base) if commit]
+                request = SaveCheckpoint(self._site, self._store_in(self._worker), known, afresh, names)
+                saved = await self._save_in_worker(store, self._worker, request)
             else:
-                saved = await saving.save(await self._directory(store))
+                saved = await saving.save(await self._directory(store), afresh=afresh, also=also)
             if saved.commit != previous:
                 await store.keep(self._agent_id, saved.commit)
             return saved
@@ -82,14 +85,17 @@ class AgentSite:
             await store.keep(self._agent_id, commit := await store.apply(onto, steps))
             return commit
 
-    async def restore(self, old: str, new: str, heads: Sequence[str], set_aside: str) -> Restored:
+    async def restore(
+        self, old: str, new: str, heads: Sequence[str], set_aside: str, *, is_committed: bool = False
+    ) -> Restored:
         async with self.store() as store, self._stores.locks.worktree(self.root):
             if not (worker := self._worker):
-                request = Restore(self._site, store.path, old, new, list(heads))
+                request = Restore(self._site, store.path, old, new, list(heads), is_committed)
                 return await to_the_end(restoring.restore(await self._directory(store), request, set_aside))
             async with transfer(worker, self._stores.locks) as exchange:
                 await bundles.write_snapshots(await store.git(), exchange.outgoing, [new], [old])
-                response = await exchange.ask(Restore(self._site, self._store_in(worker), old, new, list(heads)))
+                request = Restore(self._site, self._store_in(worker), old, new, list(heads), is_committed)
+                response = await exchange.ask(request)
             if not response.restored:
                 raise bad_response("it does not say that the files are restored")
             return response.restored
@@ -112,14 +118,13 @@ class AgentSite:
             repository = await places.at_worktree(tree.repo, tree.path, self._environ)
         return await saving.Directory.open(self._site, store, repository)
 
-    async def _save_in_worker(self, store: CheckpointStore, worker: GitWorker, previous: str | None) -> Checkpoint:
+    async def _save_in_worker(self, store: CheckpointStore, worker: GitWorker, request: SaveCheckpoint) -> Checkpoint:
         tree = self._site.tree
-        known = [commit for commit in (previous, tree and tree.base) if commit]
         async with transfer(worker, self._stores.locks) as exchange:
-            response = await exchange.ask(SaveCheckpoint(self._site, self._store_in(worker), known))
+            response = await exchange.ask(request)
             if not (saved := response.checkpoint):
                 raise bad_response("it names no checkpoint")
-            if saved.commit != previous:
+            if response.bundled or saved.commit not in request.known:
                 await store.create(saved.commit, tree.repo if tree else None)
                 await bundles.read_untrusted(await store.git(), exchange.incoming, [saved.commit])
             return saved

@@ -109,11 +109,17 @@ class CheckpointStore:
     async def diff(self, old: str, new: str, *, patch: bool) -> Diff:
         return await changes.between(await self.git(), old, new, patch=patch)
 
-    async def write_patch(self, old: str, new: str, file: str) -> None:
-        """Writes a patch that `git apply` takes, binary files included."""
+    async def lacking(self, commit: str, others: Iterable[str]) -> set[str]:
+        """Returns the files that one of the other checkpoints has, and this one has not."""
+        git, added = await self.git(), ("diff-tree", "-r", "-z", "--no-renames", "--name-only", "--diff-filter=A")
+        return {name for other in set(others) - {commit} for name in await git.fields(*added, commit, other)}
+
+    async def write_patch(self, steps: Iterable[tuple[str, str]], file: str) -> None:
+        """Writes the changes from each old checkpoint to its new one, binary files included, for `git apply`."""
         await asyncio.to_thread(os.makedirs, os.path.dirname(file), exist_ok=True)
         with await asyncio.to_thread(open, file, "wb") as output:
-            await (await self.git()).run("diff-tree", "-p", "--binary", old, new, streams=Streams(output=output))
+            for old, new in steps:
+                await (await self.git()).run("diff-tree", "-p", "--binary", old, new, streams=Streams(output=output))
 
     async def apply(self, onto: str, steps: Iterable[tuple[str, str]]) -> str:
         """Returns `onto` with the changes from each old checkpoint to its new one. Raises Conflict."""

@@ -21,9 +21,11 @@ from roost.core.views import AgentInfo
 from roost.credentials.redactor import Redactor
 from roost.home.layout import Home, file_error
 from roost.store.queries import Queries
+from roost.store.repos import RepoRows
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
+from roost.store.turns import TurnRows
 from roost.supervisor.features.checkpoints import memory, notes
 from roost.supervisor.features.checkpoints.history import History
 from roost.supervisor.features.checkpoints.sessions import SessionAt, Sessions
@@ -31,7 +33,7 @@ from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.status import AgentRecords
 from roost.supervisor.log import lookup
 from roost.supervisor.log.due import DueWork
-from roost.supervisor.specs.defaults import GIVEN, sources_of
+from roost.supervisor.specs.defaults import A_PERSON, GIVEN, Origin, sources_of
 from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.work.checkpoints import Checkpoints
 from roost.supervisor.work.saves import Saves
@@ -49,6 +51,8 @@ class _Origin(NamedTuple):
     last: int  # the seq of the last event that the fork gets
     undone: e.Rewound  # what of the source's is not part of the fork
     files: e.CheckpointSaved | None
+    is_committed: bool  # the first head of `files` has all of the work
+    warnings: tuple[str, ...] = ()
 
     @property
     def agent(self) -> AgentRow:
@@ -92,11 +96,8 @@ class Forks:
             await self._due.finished([agent.id])
         origin = await self._store.read(lambda db: _origin(db, source, at))
         chosen = await self._store.read(lambda db: _free_name(db, origin.agent.name, name))
-        if not (origin.files or origin.agent.resolved.tree):  # no turn has written, so the files are as they were
-            site = await self._worktrees.site(origin.agent.id, origin.agent.resolved)
-            with contextlib.suppress(FileExistsError):
-                await asyncio.to_thread(os.mkdir, site.root)
-            origin = origin._replace(files=await self._checkpoints.save(site, origin.agent.id, "before", None))
+        if not origin.files and not (origin.agent.resolved.tree and (at is not None or origin.agent.removed_at)):
+            origin = await self._as_it_is(origin)
         try:
             return await to_the_end(self._create(origin, chosen, given, environ))
         except OSError as error:
@@ -114,12 +115,18 @@ class Forks:
             db.emit(agent, e.AgentRead(db.last_seq()))
             db.emit(agent, e.EarlierWorkSet(origin.files.earlier if origin.files else ()))
             db.emit(agent, e.NoteLeft(origin.turn.chat if origin.turn and is_builtin else MAIN_CHAT, note))
-            db.emit(agent, e.AgentWarned((*new.warnings, *warnings)))
+            db.emit(agent, e.AgentWarned((*filter(_is_about_the_fork, new.warnings), *origin.warnings, *warnings)))
             return AgentRecords.of_id(db, new.id)
 
         source, place = origin.agent, self._place_of(origin)
+        is_capped = await self._store.read(lambda db: _has_a_capped_run(db, source))
         fields = inheritance.fields_for(source.resolved, given, has_worktree=bool(place)) | {"worktree": False, **place}
-        async with self._worktrees.draft(name, fields, environ) as pending, self._worktrees.provisional(pending.id):
+        # It shares the budget of its source's race or backlog, unless it is given one.
+        run = A_PERSON if "budget_usd" in given else Origin(run=source.resolved.run, is_capped=is_capped)
+        async with (
+            self._worktrees.draft(name, fields, environ, run) as pending,
+            self._worktrees.provisional(pending.id),
+        ):
             new = pending._replace(resolved=self._like_its_source(origin, pending, given))
             new = new._replace(resolved=await self._with_data(origin, new, given, environ))
             root = new.resolved.tree.path if new.resolved.tree else self._home.files(new.id, None).workspace
@@ -137,6 +144,20 @@ class Forks:
                 await self._saves.save(records.agent, f"Start from the work of the agent {source.name}")
         (info,) = await self._agents.start_programs([await self._store.read(lambda db: AgentRecords.of_id(db, new.id))])
         return info
+
+    async def _as_it_is(self, origin: _Origin) -> _Origin:
+        """Saves the source's files as they are now."""
+        agent, is_committed = origin.agent, False
+        async with self._worktrees.side_jobs.awake(agent.id):
+            if agent.resolved.tree:
+                try:
+                    is_committed = bool(await self._saves.save(agent))
+                except RoostError:  # it may be in the middle of a merge, which the fork then is too
+                    await self._worktrees.committed_head(agent)
+            site = await self._worktrees.site(agent.id, agent.resolved)
+            last = await self._store.read(lambda db: TurnRows(db).last_checkpoint(agent.id))
+            files = await self._checkpoints.save(site, agent.id, "before", last)
+        return origin._replace(files=files, is_committed=is_committed)
 
     def _place_of(self, origin: _Origin) -> dict[str, Any]:
         """Returns the spec fields that give the fork a worktree, or none if its source is in no repository."""
@@ -191,13 +212,11 @@ class Forks:
             return []
         await asyncio.to_thread(os.makedirs, new.resolved.spec.dir or "", exist_ok=True)
         site = await self._worktrees.site(new.id, new.resolved, is_new=True)
-        start, own = await site.save(None), self._home.agent_dir(new.id)
+        start, own = await site.save(None, afresh=True), self._home.agent_dir(new.id)
         commits = {files.commit, *(event.commit for event in events if isinstance(event, e.CheckpointSaved))}
         await site.copy_from(files.root, sorted(commits), f"{own}/checkpoints.bundle")
-        # What `setup` made is in a checkpoint too, and would pass for the fork's work. The commit has all the rest.
-        is_committed = source.resolved.tree and source.resolved.spec.setup and origin.turn and origin.turn.work_commit
-        if not is_committed:
-            await site.restore(start.commit, files.commit, files.heads, f"{own}/set-aside")
+        has_setup = origin.is_committed and bool(source.resolved.tree and source.resolved.spec.setup)
+        await site.restore(start.commit, files.commit, files.heads, f"{own}/set-aside", is_committed=has_setup)
         if new.resolved.tree and not source.resolved.tree:
             return [f"it also has what you had not committed in {files.root} by then, and would merge that too"]
         return []
@@ -229,8 +248,25 @@ def _origin(db: Queries, name: str, at: int | None) -> _Origin:
         raise RoostError("conflict", f"{name} is at work; `roost wait {name}`, or name a turn that has ended with --at")
     else:
         turn, undone, last = history.current, history.undone, history.now
+        if not history.agent.removed_at:  # its files are saved as they are now
+            return _Origin(history, turn, last, undone, None, is_committed=False)
     history = history._replace(turns=[one for one in history.turns if one.ended])
-    return _Origin(history, turn, last, undone, history.files_with(db, undone.files))
+    if not (files := history.files_with(db, undone.files)):
+        return _Origin(history, turn, last, undone, None, is_committed=False)
+    warnings: tuple[str, ...] = ()
+    if turn and not (turn.after or history.agent.resolved.tree):
+        when = f"after turn {files.turn.number}" if files.turn else "before the first turn that wrote"
+        warnings = (f"turn {turn.number} only read, so the files are as they were {when}",)
+    return _Origin(history, turn, last, undone, files.saved, files.is_committed or not files.turn, warnings)
+
+
+def _has_a_capped_run(db: Queries, agent: AgentRow) -> bool:
+    return bool((run := agent.resolved.run) and RepoRows(db).run(run).budget_usd is not None)
+
+
+def _is_about_the_fork(warning: str) -> bool:
+    """A new worktree warns of the checkout's uncommitted changes, but a fork's files do not come from there."""
+    return "uncommitted" not in warning
 
 
 def _free_name(db: Queries, source: str, wanted: str | None) -> str:

@@ -1,5 +1,7 @@
 """An agent's turns as the log has them, and the checkpoint that stands for each."""
 
+import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from roost.core import events as e
@@ -17,6 +19,14 @@ from roost.supervisor.log import lookup
 
 class NoCheckpoint(RoostError):
     """A turn may have changed files, and they were not saved."""
+
+
+class Files(NamedTuple):
+    """The workspace at the end of a turn, or with no turn before the first."""
+
+    saved: e.CheckpointSaved
+    turn: NumberedTurn | None
+    is_committed: bool  # its first head has all of the work
 
 
 class History(NamedTuple):
@@ -54,7 +64,7 @@ class History(NamedTuple):
 
     def at_end_of(self, target: NumberedTurn | None) -> e.Rewound:
         """Returns what has to be undone to be at the end of a turn. None stands for the time before the first."""
-        then, later = turns.as_of(self.rewinds, target), turns.since(self.turns, target, self.now)
+        then, later = turns.as_of(self.rewinds, target), turns.since(self.turns, self.rewinds, target, self.now)
         return e.Rewound(self.now, (*then.files, *later), (*then.conversation, *later))
 
     def changes_of(self, db: Queries, turn: NumberedTurn) -> tuple[e.CheckpointSaved, e.CheckpointSaved] | None:
@@ -63,13 +73,25 @@ class History(NamedTuple):
         after = before and self._saved(db, turn, turn.after)
         return (before, after) if before and after else None
 
-    def files_with(self, db: Queries, undone: Spans) -> e.CheckpointSaved | None:
+    def files_with(self, db: Queries, undone: Spans) -> Files | None:
         """Returns the workspace as the turns that are not undone left it, or None if no turn has ever written."""
-        for turn in reversed(self.turns):
+        for turn in sorted(self.turns, key=lambda turn: turn.ended or 0, reverse=True):  # chats may overlap
             if not turn.is_in(undone) and (after := self._saved(db, turn, turn.after)):
                 heads = (turn.work_commit,) if turn.work_commit else after.heads
-                return e.CheckpointSaved("after", after.commit, after.root, heads, after.earlier)
-        return next(filter(None, (self._saved(db, turn, turn.before) for turn in self.turns)), None)
+                saved = e.CheckpointSaved("after", after.commit, after.root, heads, after.earlier)
+                return Files(saved, turn, is_committed=bool(turn.work_commit))
+        first = next(filter(None, (self._saved(db, turn, turn.before) for turn in self.turns)), None)
+        return Files(first, None, is_committed=False) if first else None
+
+    def gaps(self, db: Queries, since: Files, undone: Sequence[NumberedTurn], now: str) -> list[tuple[str, str]]:
+        """Returns the checkpoints around each change that was made between these turns, or after the last."""
+        ends, starts = [since.saved.commit], []
+        for turn in undone:
+            with contextlib.suppress(NoCheckpoint):  # then its changes are part of a gap
+                if saved := self.changes_of(db, turn):
+                    starts.append(saved[0].commit)
+                    ends.append(saved[1].commit)
+        return [(old, new) for old, new in zip(ends, [*starts, now], strict=True) if old != new]
 
     def listing(self, db: Queries) -> list[TurnInfo]:
         return [self._info(db, turn) for turn in self.turns]
@@ -93,12 +115,10 @@ class History(NamedTuple):
     def _info(self, db: Queries, turn: NumberedTurn) -> TurnInfo:
         message = lookup.message(db, turn.message_id)
         size: tuple[int | None, ...] = (None, None, None)
-        try:
+        with contextlib.suppress(NoCheckpoint):
             if turn.ended:
                 saved = self.changes_of(db, turn)
                 size = (saved[1].files, saved[1].added, saved[1].removed) if saved else (0, 0, 0)
-        except NoCheckpoint:
-            pass
         halves = {"files": self.undone.files, "conversation": self.undone.conversation}
         return TurnInfo(
             turn=turn.number,

@@ -52,6 +52,8 @@ def fields_for(source: ResolvedSpec, given: Mapping[str, Any], *, has_worktree: 
         omitted.update(fields_where(needs="isolation"))
     if not has_worktree:
         omitted.update(fields_where(needs="worktree"))
+    if source.race:  # in the race's group, it would be merged beside the winner
+        omitted.add("group")
     if "system_prompt" in given:
         omitted.add("system_prompt_file")
     names = Spec.__struct_fields__
@@ -67,7 +69,10 @@ def relocation(moved: Mapping[str, str]) -> Callable[[str], str]:
     new = {
         json.dumps(old, ensure_ascii=False)[1:-1]: json.dumps(to, ensure_ascii=False)[1:-1] for old, to in moved.items()
     }
-    pattern = re.compile("(?:{})(?![\\w-]|\\.\\w)".format("|".join(map(re.escape, sorted(new, key=len, reverse=True)))))
+    starts_a_path = r"(?:(?<![\w./-])|(?<=\\[nrt])|(?<=file://))"
+    pattern = re.compile(
+        starts_a_path + "(?:{})(?![\\w-]|\\.\\w)".format("|".join(map(re.escape, sorted(new, key=len, reverse=True))))
+    )
     return lambda text: pattern.sub(lambda found: new[found[0]], text)
 
 

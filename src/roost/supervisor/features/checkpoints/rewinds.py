@@ -17,6 +17,7 @@ from roost.core.views import Rewind
 from roost.credentials.redactor import Redactor
 from roost.home.layout import Home
 from roost.store.queries import Queries
+from roost.store.races import messages_after
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
@@ -26,7 +27,7 @@ from roost.supervisor.features.checkpoints import memory
 from roost.supervisor.features.checkpoints.history import History
 from roost.supervisor.features.checkpoints.rewind_plans import RewindPlanner, RewindRequest
 from roost.supervisor.fleet.status import AgentRecords, Statuses
-from roost.supervisor.log import lookup
+from roost.supervisor.log import dependencies, endings, lookup
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.work.saves import Saves
 from roost.supervisor.work.worktrees import Worktrees
@@ -116,35 +117,44 @@ class Rewinds:
         try:
             if plan.session:
                 await self._workers.stop(agent.id, IDLE)
-            warnings = await self._restore(agent, plan.restore.old, plan.restore.new) if plan.restore else []
+            warnings = await self._restore(agent, plan.restore) if plan.restore else []
         except RoostError as error:
             ended = e.RewindEnded(seq, code=error.code, error=await self._take_back(agent, plan, error))
         else:
             ended = e.RewindEnded(seq, (*warnings, *await self._rewind_memory(agent, plan.rewound)))
             events += filter(None, (plan.rewound, plan.session, plan.note))
+            if everything := (*plan.result["warnings"], *ended.warnings):  # whoever asked may be gone by now
+                events.append(e.AgentWarned(everything))
             if plan.restore and plan.restore.new.earlier != plan.restore.old.earlier:
                 events.append(e.EarlierWorkSet(plan.restore.new.earlier))
-        await self._store.write(lambda db: [db.emit(agent, event) for event in (*events, ended)])
+        await self._store.write(lambda db: _record(db, agent, [*events, ended]))
         return ended
 
     async def _take_back(self, agent: AgentRow, plan: e.RewindDue, error: RoostError) -> str:
         """Puts back the files of a rewind that has failed, and returns what to tell. If it may pass, it stays due."""
+        warnings = []
         try:
             if plan.restore:
-                await self._restore(agent, plan.restore.new, plan.restore.old)
+                warnings = await self._restore(agent, e.FileRestore(plan.restore.new, plan.restore.old))
         except RoostError as second:
             if second.code in ("disk_full", "unavailable"):
                 await asyncio.sleep(_RETRY_S)
                 raise
             return self._redactor.mask(f"{error}. Some files may have been rewound; put that right and rewind again")
-        return self._redactor.mask(f"nothing was rewound: {error}")
+        return "; ".join([self._redactor.mask(f"nothing was rewound: {error}"), *warnings])
 
-    async def _restore(self, agent: AgentRow, old: e.CheckpointSaved, new: e.CheckpointSaved) -> list[str]:
+    async def _restore(self, agent: AgentRow, restore: e.FileRestore) -> list[str]:
+        old, new = restore.old, restore.new
         site = await self._worktrees.site(agent.id, agent.resolved, new.root)
         folder = f"{self._home.agent_dir(agent.id)}/set-aside/{old.commit[:12]}"
-        found, warnings = await site.restore(old.commit, new.commit, new.heads, folder), []
+        found, warnings = (
+            await site.restore(old.commit, new.commit, new.heads, folder, is_committed=restore.is_committed),
+            [],
+        )
         if found.edited:
             warnings.append(f"{found.edited} changed during the rewind; what was there is in {found.set_aside}")
+        if found.kept:
+            warnings.append(f"{found.kept} is still there, since git ignores it")
         if found.uncovered:
             fate = f"so it was moved to {found.set_aside}" if agent.resolved.tree else "and it is still there"
             warnings.append(f"git no longer ignores {found.uncovered}, {fate}")
@@ -170,6 +180,23 @@ class Rewinds:
                 await self._worktrees.committed_head(agent)
             failed = e.WorkNotSaved(self._redactor.mask(error.message))
             await self._store.write(lambda db: db.emit(agent, failed))
+
+
+def _record(db: Transaction, agent: AgentRow, events: list[e.EventData]) -> None:
+    """Logs a rewind. Messages that have yet to start from an undone turn now come after the one before it."""
+    for event in events:
+        db.emit(agent, event)
+    last = (now := db.agent(agent.id)) and now.last_ended
+    for message in {one.id: one for one in messages_after(db, agent.id) if one.status == "queued"}.values():
+        after = db.dependencies(message.id)
+        standing = [one.id for one in after if one.agent_id != agent.id or not db.is_undone(one.id)]
+        if len(standing) == len(after):
+            continue
+        if last:
+            db.emit(message, e.DependenciesChanged(tuple(dict.fromkeys([*standing, last]))))
+        why = dependencies.settle(db, message) if last else f"it was to come after {agent.name}, whose work is undone"
+        if why:
+            endings.cancel(db, message.id, why, cause="dependency")
 
 
 def _check_at_rest(db: Queries, agent: AgentRow) -> None:
