@@ -8,8 +8,10 @@ import re
 import shutil
 import stat
 import time
+import zlib
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Self
 
 import msgspec
@@ -38,7 +40,8 @@ class _State(msgspec.Struct):
     modes: Modes = {}
     recent: list[str] = []  # the keys of files that had only just changed
     commit: str | None = None
-    index: int = 0  # the inode of the index that `commit` was made from
+    checksum: int = 0  # of the index
+    tracked: str = ""  # the `_stamp` of the repository
 
 
 class Directory:
@@ -116,8 +119,10 @@ async def save(directory: Directory, *, afresh: bool = False, also: Collection[s
         if tree and not await asyncio.to_thread(os.path.exists, index):
             await _start_from_base(directory, index, tree.base)
         recent = (os.fsdecode(bytes.fromhex(key)) for key in state.recent)
-        stale, gone, new = await _changes(directory, index, also, afresh=afresh)
-        if not (stale or gone or new or state.recent) and state.commit:
+        was_tracked, state.tracked = state.tracked, await asyncio.to_thread(_stamp, repository)
+        may_track_more = afresh or state.tracked != was_tracked
+        stale, gone, new = await _changes(directory, index, also, afresh=afresh, may_track_more=may_track_more)
+        if not (stale or gone or new or state.recent) and state.commit and state.tracked == was_tracked:
             return Checkpoint(state.commit, heads)
         if len(new) > limits.CHECKPOINT_FILES:
             raise _too_large(root, f"has over {limits.CHECKPOINT_FILES:,} new files")
@@ -138,12 +143,14 @@ async def save(directory: Directory, *, afresh: bool = False, also: Collection[s
 
 
 async def _changes(
-    directory: Directory, index: str, also: Collection[str], *, afresh: bool
+    directory: Directory, index: str, also: Collection[str], *, afresh: bool, may_track_more: bool
 ) -> tuple[set[str], set[str], set[str]]:
     """Returns the files of the index that may have changed, those that are gone, and the files that it lacks."""
     git, root = directory.git(index), directory.site.root
     compared, new, forced = await asyncio.gather(
-        git.fields("diff-files", "-z", "--name-status"), directory.untracked(index), _ignored_but_tracked(directory)
+        git.fields("diff-files", "-z", "--name-status"),
+        directory.untracked(index),
+        _ignored_but_tracked(directory.site, directory.repository if may_track_more else None),
     )
     statuses = dict(zip(compared[1::2], compared[::2], strict=True))
     gone = {name for name, status in statuses.items() if status == "D"}
@@ -164,11 +171,8 @@ async def _changes(
     return statuses.keys() - gone, gone, forced | {name for name in new if not name.endswith("/")}
 
 
-async def _ignored_but_tracked(directory: Directory) -> set[str]:
-    if not (repository := directory.repository):
-        return set()
-    names = await repository.fields(*_IGNORED)
-    site = directory.site
+async def _ignored_but_tracked(site: Site, repository: Git | None) -> set[str]:
+    names = await repository.fields(*_IGNORED) if repository else []
     in_the_home = f"{site.home}/".removeprefix(f"{site.root}/")
     return {name for name in names if not name.startswith(in_the_home)}.difference(site.copied)
 
@@ -243,18 +247,26 @@ def _too_large(root: str, why: str) -> RoostError:
 
 
 def _read_state(store: CheckpointStore, index: str) -> _State:
-    try:
-        with open(f"{store.path}/state", "rb") as file:
-            state = msgspec.json.decode(file.read(), type=_State)
-        return state if state.index == os.stat(index).st_ino else _State(state.modes, state.recent)
-    except (OSError, msgspec.DecodeError):
-        with contextlib.suppress(FileNotFoundError):  # without the modes, every file has to be looked at again
-            os.unlink(index)
-        return _State()
+    """Returns the state that goes with the index. Neither is synced, so after a crash both may have to start afresh."""
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        state = msgspec.json.decode(Path(store.path, "state").read_bytes(), type=_State)
+        if state.checksum == zlib.crc32(Path(index).read_bytes()):
+            return state
+    Path(index).unlink(missing_ok=True)
+    return _State()
 
 
 def _publish(store: CheckpointStore, state: _State, index: str) -> None:
-    """Makes the draft the store's index. The state goes first, since it is also right for the older index."""
-    state.index = os.stat(index).st_ino
+    """Makes the draft the store's index."""
+    state.checksum = zlib.crc32(Path(index).read_bytes())
     write_whole(f"{store.path}/state", msgspec.json.encode(state), synced=False)
     os.replace(index, f"{store.path}/index")
+
+
+def _stamp(repository: Git | None) -> str:
+    """Returns a value that changes whenever git writes the repository's own index."""
+    with contextlib.suppress(OSError):
+        if repository:
+            found = os.stat(git_file(repository, "index"))
+            return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}"
+    return ""

@@ -24,7 +24,7 @@ Modes = dict[str, Annotated[int, msgspec.Meta(ge=0, le=0o777)]]  # by path, in h
 _SETTINGS = (
     *("core.fileMode=true", "core.symlinks=true", "core.sparseCheckout=false", "core.splitIndex=false"),
     *("core.untrackedCache=false", "core.protectNTFS=false", "index.sparse=false", "index.skipHash=true"),
-    *("core.fsync=added", "core.fsyncMethod=batch", "core.compression=1", "core.attributesFile=/dev/null"),
+    *("core.fsync=committed", "core.fsyncMethod=batch", "core.compression=1", "core.attributesFile=/dev/null"),
     *("merge.renames=false", "merge.directoryRenames=false", "merge.renormalize=false", "merge.default=text"),
 )
 _AS_ON_DISK = b"* -text -filter -ident !eol !working-tree-encoding !merge\n"
