@@ -6,14 +6,13 @@ from roost.builtin.compaction import Compactor
 from roost.builtin.journal import Journal
 from roost.builtin.step import after_failure, take_step
 from roost.core.driver import TurnOutcome
+from roost.core.errors import UnpricedError
 from roost.core.events import MessageEnded, ModelRetried
 from roost.core.failures import WAITS, ModelDown, Outage
 from roost.core.models import Endpoint
 from roost.core.state import NEEDS_A_PERSON
+from roost.credentials.keys import Key
 from roost.providers.failure import ModelError
-
-# From a fallback, these say nothing against the task, which the main model may yet do.
-_UNUSABLE = ("login", "unknown_model", "too_large", "overflow")
 
 
 class ModelChoice:
@@ -31,7 +30,9 @@ class ModelChoice:
             by_service.setdefault(endpoint.service, endpoint)
         self._models = list(by_service.values())
         self._called: set[Endpoint] = set()
-        self._skipped: dict[Endpoint, str] = {}  # the fallbacks that cannot be used, and why
+        self._keyring = journal.services.keyring
+        self._skipped: dict[Endpoint, ModelError] = {}  # the fallbacks that cannot be used, and why
+        self._keys: dict[Endpoint, list[Key]] = {}  # those that each model had when it was last tried
 
     async def take_step(self) -> TurnOutcome | None:
         """Returns an outcome if no model has replied. Raises OverBudget or ServiceDown."""
@@ -47,8 +48,8 @@ class ModelChoice:
             if outage := failure.as_outage():
                 self._health.note_failure(endpoint, outage, failure.message)
                 failed[endpoint] = ModelDown(outage, failure.message, 0.0, has_a_probe=False)
-            elif endpoint is not self._main and failure.kind in _UNUSABLE:
-                self._skipped[endpoint] = failure.message
+            elif endpoint is not self._main:  # this says nothing against the task, which the main model may yet do
+                self._skipped[endpoint] = failure
             else:
                 return after_failure(failure, endpoint, self._journal)
         return self._wait(failed)
@@ -57,6 +58,8 @@ class ModelChoice:
         """The first model that is up or due for a probe. Rather than wait, it probes one that is not due yet."""
         now, early = time.time(), None
         for endpoint in self._models:
+            if endpoint in self._skipped and self._keys[endpoint] != self._keyring.keys_for(endpoint):
+                del self._skipped[endpoint]
             if endpoint in failed or endpoint in self._skipped:
                 continue
             if not (down := self._health.down(endpoint)) or (down.next_try <= now and not down.has_a_probe):
@@ -75,10 +78,16 @@ class ModelChoice:
             warnings.append(f"it fell back to {endpoint.name}, rather than wait on {why}")
         if place and endpoint not in self._called:  # a person may have mended the account since
             self._called.add(endpoint)
-            journal.services.keyring.clear_refusals(endpoint)
+            self._keyring.clear_refusals(endpoint)
+        self._keys[endpoint] = self._keyring.keys_for(endpoint)
         with self._health.probing(endpoint):
             async with journal.trying(endpoint):
-                return await take_step(journal, self._compactor, is_probe=goes_back, warnings=warnings)
+                try:
+                    return await take_step(journal, self._compactor, is_probe=goes_back, warnings=warnings)
+                except UnpricedError as error:
+                    if not place:
+                        raise
+                    return ModelError("fatal", error.message)
 
     def _wait(self, failed: dict[Endpoint, ModelDown]) -> MessageEnded:
         """Waits for whichever model is back first. That needs a person only if each of them does."""
@@ -88,6 +97,8 @@ class ModelChoice:
         if any(one.outage.cause == "broken_reply" for one in failed.values()):  # each is billed, so they are counted
             cause = "broken_reply"
         until = min(outage.until or 0.0 for outage in outages) or None
+        if any(failure.kind not in ("login", "unknown_model") for failure in self._skipped.values()):
+            until = None  # that time would hold up all agents with these models, whose requests the fallback may take
         partial = self._journal.progress.last_text
         return MessageEnded("failed", partial, self._reasons(down), outage=Outage(cause, until))
 
@@ -101,5 +112,5 @@ class ModelChoice:
             f"{WAITS[known.outage.cause].words} for {one.name} at {one.base_url} ({known.error})"
             for one, known in down.items()
         )
-        skipped = (f"the fallback {one.name} is skipped ({why})" for one, why in self._skipped.items())
+        skipped = (f"the fallback {one.name} is skipped ({why.message})" for one, why in self._skipped.items())
         return "; ".join([", or on ".join(awaited), *skipped])

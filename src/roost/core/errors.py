@@ -95,6 +95,13 @@ class BlockedError(RoostError):
         self.reason = reason
 
 
+class UnpricedError(RoostError):
+    """A cap on spending applies, and the cost of a model or a program cannot be known."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("invalid_input", message)
+
+
 def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
     """Advice for a word that is not known: its likely spelling, or `otherwise`."""
     from difflib import get_close_matches

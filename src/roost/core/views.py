@@ -303,7 +303,7 @@ class TaskReview(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
     group: str | None
     task: str  # its first line
-    outcome: str  # a final status, or else queued or running
+    outcome: str  # a final status; queued or running; or undone, if all of its turns are
     detail: str | None  # why it has failed, or what it waits on
     work: str | None
     check: str | None  # passed, weakened, failed, running, or unchecked for files that have changed since
@@ -387,13 +387,14 @@ class Hit(msgspec.Struct, frozen=True, kw_only=True):
     message: str | None
     chat: str | None
     in_trash: bool = False
+    undone: bool = False  # by a rewind
 
 
 class Found(msgspec.Struct, frozen=True):
     """The result of a search."""
 
     hits: list[Hit]  # the newest first
-    more: bool = False  # there are older ones
+    more: bool = False  # there are others, which were logged earlier
     indexing: bool = False  # part of the log has yet to be indexed, so hits may be missing
 
 

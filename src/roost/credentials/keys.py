@@ -49,6 +49,7 @@ class Keyring:
         self._paired: dict[tuple[Key, tuple[Key, ...]], Key] = {}  # a key, and those in its headers
         self.password: str | None = None  # of the encrypted file
         self.changed: Signal[()] = Signal()  # a key has arrived, or is to be tried again
+        self.arrived: Signal[Key] = Signal()
 
     def add(self, variable: str, base_url: str, secret: str) -> None:
         if variable == PASSWORD:
@@ -71,6 +72,7 @@ class Keyring:
             elif base_url != FOR_MCP or _SECRET_NAME.search(variable) or re.search(r"://.*:.*@", secret):
                 self.redactor.add(secret)
             self.changed.emit()
+            self.arrived.emit(keys[0])
 
     def replace_stored(self, keys: Iterable[tuple[str, str, str]]) -> None:
         """Takes keys as the arguments of `add`. An unchanged key keeps its refusals and its rate limit."""
@@ -81,6 +83,8 @@ class Keyring:
             self._stored[variable, base_url] = old if old and old.secret == secret else Key(secret, variable)
         if self._stored != before:
             self.changed.emit()
+        for key in set(self._stored.values()) - set(before.values()):
+            self.arrived.emit(key)
 
     def stored(self, variable: str | None, base_url: str) -> Key | None:
         return self._stored.get((variable, base_url))

@@ -213,7 +213,7 @@ async def _diff(fleet: CallersFleet, tool: t.GetDiff) -> Reply:
 
 def _hit(hit: Hit) -> Reply:
     where = {"agent_id": hit.agent, "turn": hit.turn, "message_id": hit.message, "time": _time(hit.time)}
-    return {**where, "kind": hit.kind, "excerpt": hit.excerpt}
+    return {**where, "kind": hit.kind, "excerpt": hit.excerpt, **_if_any(undone=hit.undone)}
 
 
 def _if_any(**fields: object) -> Reply:

@@ -411,5 +411,7 @@ MIGRATIONS = (
     CREATE TABLE undone (agent_id TEXT NOT NULL, half TEXT NOT NULL, chat TEXT NOT NULL, first INTEGER, last INTEGER);
     CREATE INDEX undone_by_chat ON undone (agent_id, half, chat);
     ALTER TABLE agents ADD note TEXT;  -- its last agent.note_left, until a message has taken it along
+    -- What is kept of a race's winner once it is erased. `attempts` has the ids of the race's agents, as JSON.
+    CREATE TABLE erased_winners (id TEXT PRIMARY KEY, name TEXT NOT NULL, work_commit TEXT, attempts TEXT NOT NULL);
     """,
 )

@@ -4,6 +4,9 @@ from roost.store.queries import Queries
 
 _ROWS_AT_ONCE = 500
 _QUIET = "coalesce((SELECT time FROM events WHERE agent_id = agents.id ORDER BY seq DESC LIMIT 1), active_at) <= ?1"
+_UNNEEDED_WINNER = """
+    NOT EXISTS (SELECT 1 FROM json_each(attempts) CROSS JOIN agents ON agents.id = value)
+    AND NOT EXISTS (SELECT 1 FROM earlier_work WHERE parent_id = erased_winners.id)"""
 
 
 class Aging:
@@ -59,6 +62,7 @@ class Aging:
         for table in ("schedule_threads", "earlier_work", "due", "footprints", "merge_queue", "undone"):
             self._db.execute(f"DELETE FROM {table} WHERE agent_id = ?", (agent_id,))
         self._db.execute("DELETE FROM agents WHERE id = ?", (agent_id,))
+        self._db.execute(f"DELETE FROM erased_winners WHERE {_UNNEEDED_WINNER}")
         return False
 
     def _any(self, rows: str, *values: object) -> bool:

@@ -87,6 +87,7 @@ from roost.supervisor.specs.templates import Templates
 from roost.supervisor.turns.budgets import Budgets
 from roost.supervisor.turns.cancellations import Cancellations
 from roost.supervisor.turns.drivers import Driver
+from roost.supervisor.turns.fallback_keys import FallbackKeys
 from roost.supervisor.turns.model_calls import ModelCalls
 from roost.supervisor.turns.outages import Outages
 from roost.supervisor.turns.runner import TurnRunner
@@ -252,6 +253,7 @@ class Supervisor:
         self.pulls = Pulls(store, worktrees, self._new_pull_requests)
         self.snapshots = Snapshots(home, store, environments, resolver, redactor, worktrees, statuses, blueprints)
         self.search = Search(home, store, feed, redactor, self.trash)
+        self._fallback_keys = FallbackKeys(store, keyring, outages)
         self.outbound = Outbound(source, self._new_manager)
         self.retention = Retention(source, self._new_sweep)
         self._tunnels = TunnelServices(workers, self._new_gateway, self._new_proxy)
@@ -293,6 +295,7 @@ class Supervisor:
         await self._due.start({"save": save, "merge": self._merges.carry_out, "rewind": self.rewinds.carry_out})
         self._worker_logs.start()
         await self._scheduler.start()
+        self._fallback_keys.start()
         await self._restarts.start()
         self._late_caps.look()
         await self.worktrees.sweep()
@@ -316,6 +319,7 @@ class Supervisor:
         await self.schedules.close()
         await self._late_caps.close()
         await self._restarts.close()
+        await self._fallback_keys.close()
         await self._scheduler.close()
         await self._cancellations.close()
         await self._due.close()

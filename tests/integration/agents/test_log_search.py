@@ -6,7 +6,7 @@ import sqlite3
 import stat
 import sys
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -17,12 +17,13 @@ import python_agents
 from harness import FAKE_ACP, until
 from mcp_editor import editor_of
 from remote_api import Http, listen
-from repos import work
+from repos import say, work
 from roost import Fleet, RoostError
 from roost.core import events as e
 from roost.core import limits
 from roost.home.layout import Home
 from roost.store import database
+from roost.store.search.index import Index
 from roost.store.transaction import Subject, Transaction
 from roost.testing import Reply, call
 
@@ -40,7 +41,11 @@ def index_of(roost):
 
 
 def index_has(roost, word):
-    return any(word.encode() in file.read_bytes() for file in roost.home.glob(f"{index_of(roost).name}*"))
+    for file in roost.home.glob(f"{index_of(roost).name}*"):
+        with suppress(FileNotFoundError):  # a journal comes and goes
+            if word.encode() in file.read_bytes():
+                return True
+    return False
 
 
 @contextmanager
@@ -89,7 +94,7 @@ def test_messages_replies_and_commands_are_found_once_each_with_their_turns(roos
 
     listed = roost.cli("search", "walrus", "-n", 2)
     assert [line.split()[0] for line in listed.stdout.splitlines()] == ["TURN", "a@2", "a@1"]
-    assert "older hits" in listed.stderr and "\x1b" not in listed.stdout
+    assert "more hits" in listed.stderr and "\x1b" not in listed.stdout
     (hit,) = roost.json("search", "象")["hits"]
     assert (hit["agent"], hit["turn"], hit["chat"]) == ("a", 2, "main")
     assert "nothing was found" in roost.cli("search", "--", '-"NEAR(* AND').stderr
@@ -187,6 +192,27 @@ def test_limited_callers_find_only_what_they_may_read(roost):
         assert (found["agent_id"], found["turn"], found["excerpt"]) == ("a", 1, hit.excerpt)
 
 
+def test_hits_are_sorted_by_time_and_say_what_is_undone_and_a_fork_adds_no_output(roost, repo):
+    (roost.outside / "data").write_text("zebra\n")
+    work(roost, f"cat {roost.outside}/data; touch otter")
+    say(roost, "touch otter2")
+    roost.fleet.fork("a", name="f", kind="terminal", program="sh")
+    roost.cli("rewind", "a")
+    assert any("zebra" in event.data["output"] for event in roost.events("tool.finished", "f"))
+    assert hits(roost, "zebra") == []
+
+    found = roost.fleet.search("touch").hits
+    assert [hit.turn for hit in found] == sorted((hit.turn for hit in found), reverse=True)
+    assert {(hit.agent, hit.turn) for hit in found if hit.undone} == {("a", 2)}
+    assert "a@2 (undone)" in roost.cli("search", "--file", "otter2").stdout
+    with editor_of(roost) as editor:
+        shown = {(hit["agent_id"], hit.get("undone")) for hit in editor.ok("search", text="otter2")["hits"]}
+    assert shown == {("a", True), ("f", None)}
+    roost.cli("rewind", "a", "--to", 0, "--conversation")
+    assert all(hit.undone for hit in roost.fleet.search("touch", agent="a").hits)
+    assert not any(hit.undone for hit in roost.fleet.search(file="otter", agent="a").hits)
+
+
 def test_an_excerpt_hides_a_key_that_was_learnt_after_it_was_logged(roost):
     key = "sk-only-known-later-0123456789"
     roost.run(f"{'word ' * 100}{key} is the puffin's")
@@ -212,6 +238,25 @@ def test_erasing_takes_an_agents_text_out_of_the_file_even_after_a_kill(roost):
     until(lambda: {event.agent for event in roost.events()} == {"kept"}, "the erasure to finish")
     assert not index_has(roost, "cutsecret") and index_has(roost, "keptsecret")
     assert "built again" not in (roost.home / "roost.log").read_text()
+
+
+def test_erasing_many_leaves_no_trace_even_if_a_kill_comes_before_the_scrub(roost):
+    names = ("pruned", "emptied", "cut")
+    for name in names:
+        roost.run(f"{name}secret", name=name, text="shared")
+    assert len(hits(roost, "shared")) == 3
+    for name, command in (("pruned", ("prune", "--trash", 0, "--yes")), ("emptied", ("trash", "empty", "--yes"))):
+        roost.fleet.remove(name)
+        roost.cli(*command)
+        assert not index_has(roost, f"{name}secret")
+
+    agent_id = roost.fleet.agent("cut").id
+    roost.kill_supervisor()
+    with closing(Index(str(index_of(roost)))) as index:
+        index.erase(agent_id, index.mark())
+    assert index_has(roost, "cutsecret")
+    roost.fleet.up()
+    until(lambda: not index_has(roost, "cutsecret"), "the scrub")
 
 
 def test_an_erasure_deletes_an_index_that_it_cannot_write(roost):

@@ -177,6 +177,50 @@ def test_a_fallback_that_cannot_be_used_is_skipped(roost, spare):
         assert held.cause == "rate_limit" and "keyless:m is skipped (no key" in held.waiting_on
 
 
+def test_a_request_that_only_a_fallback_rejects_goes_on_or_waits_and_holds_up_no_other(roost, spare):
+    def picky(request):
+        return HttpError(400, "no tools here") if (request.model, request.prompt) == ("picky", "go") else "Done."
+
+    spare.script = picky
+    receipt = roost.run(FOR_AN_HOUR, fallback=["anthropic:picky", SPARE])
+    assert receipt.models == [SPARE] and "anthropic:picky is skipped" in receipt.warnings[-1]
+    held = waiting(roost, roost.spawn(name="b", fallback=["anthropic:picky"]))
+    assert held.cause == "rate_limit" and "no tools here" in held.waiting_on
+    other = roost.spawn(name="c", text="something else", fallback=["anthropic:picky"])
+    assert roost.wait(other.id).models == ["anthropic:picky"] and len(roost.model.requests) == 1
+
+
+def test_an_unpriced_fallback_is_skipped_under_a_cap_that_came_later(roost, spare):
+    roost.fleet.create("a", dir=roost.work, fallback=["anthropic:unpriced", SPARE])
+    roost.configure(f"daily_budget_usd = 5\n{PRICES}")
+    roost.fleet.create("b", dir=roost.work)  # which reads the config again
+    roost.model.script = [FOR_AN_HOUR]
+    receipt = roost.wait(roost.fleet.send("a", "go").id)
+    assert receipt.models == [SPARE] and "the cost of anthropic:unpriced is unknown" in receipt.warnings[-1]
+
+
+@pytest.mark.parametrize("way", ["up", "restart"])
+def test_a_key_for_a_fallback_ends_the_wait(roost, spare, way):
+    roost.configure(f'[providers.other]\nbase_url = "{spare.url}/v1"\napi_key_env = "OTHER_KEY"\n')
+    messages = [roost.spawn(FOR_AN_HOUR, name=name, fallback=["other:m"]) for name in "ab"]
+    for message in messages:
+        waiting(roost, message)
+    if way == "restart":
+        roost.fleet.down()
+    roost.cli("up", env={"OTHER_KEY": spare.key})
+    assert [roost.wait(message.id).models for message in messages] == [["other:m"]] * 2
+
+
+def test_a_key_that_arrives_in_mid_turn_is_used(roost, spare):
+    roost.configure(f'[providers.other]\nbase_url = "{spare.url}/v1"\napi_key_env = "OTHER_KEY"\n')
+    spare.script = [Reply(calls=[EFFECT], hold=(hold := threading.Event())), "Done."]
+    message = roost.spawn(FOR_AN_HOUR, fallback=["other:m", SPARE])
+    until(lambda: spare.requests, "the second fallback")
+    roost.cli("up", env={"OTHER_KEY": spare.key})
+    hold.set()
+    assert roost.wait(message.id).models == [SPARE, "other:m"]
+
+
 def test_a_reply_that_breaks_off_is_withdrawn(roost, spare):
     roost.model.inject(*[OVERLOADED] * 5)
     receipt = roost.run(Cut(Reply("Half a")), fallback=[SPARE])

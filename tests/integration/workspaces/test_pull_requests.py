@@ -179,6 +179,7 @@ def test_a_parents_refused_work_does_not_get_out_with_a_dependant(roost, repo, f
     work(roost, "touch above", name="b", after=["a"], check="sh test_all.sh")
     row = roost.json("pr", "b", code=1)
     assert (row["status"], row["stopped_by"]) == ("unpushed", "a") and not on_the_forge(roost, forge, "roost/b")
+    assert "work that it built on is not on the forge yet" in roost.cli("pr", "b", code=1).stderr
 
 
 def test_a_round_that_waits_for_its_parent_is_pushed_after_that(roost, repo, forge):

@@ -2,6 +2,8 @@
 
 import shlex
 import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -149,6 +151,62 @@ def test_dependants_of_losers_come_after_the_winner(roost, repo):
     assert roost.json("merge", "built", "--fix")["files"] == ["built"]
     assert (repo / "notes").read_text() == "won\n" and not (repo / "litter").exists()
     assert roost.json("merge", "twin", code=1)["status"] == "stale"
+
+
+def test_only_an_attempts_own_commits_in_the_target_are_a_win(roost, repo):
+    race(roost, "echo x > both; touch fixed", "echo x > both", check="test -e fixed", check_retries=0)
+    assert ended(roost, "r-1", "r-2") == ["ok", "failed"]
+    until(lambda: roost.fleet.agent("r-2").work == "unmerged", "its work to be saved")
+    commit(repo, both="x\n")
+    assert [(row.agent, row.work, row.next) for row in roost.fleet.review("r")] == [
+        ("r-1", "unmerged", "roost merge r-1"),
+        ("r-2", "merged", "roost retry r-2"),
+    ]
+    assert roost.wait(after(roost, "next", "cp fixed next", "r").id).status == "ok"
+    assert Path(roost.fleet.agent("next").dir, "next").exists()
+
+    roost.fleet.race(TASK, name="s", attempts=[{"env": {"DO": f"touch {n}"}} for n in (1, 2)], dir=repo)
+    ended(roost, "s-1", "s-2")
+    until(lambda: roost.fleet.agent("s-2").work == "unmerged", "its work to be saved")
+    git(repo, "merge", "roost/s-2")
+    assert [row.next for row in roost.fleet.review("s")] == ["roost rm s-2", "roost rm s-1"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--squash",)])
+def test_the_result_outlives_an_erased_winner(roost, repo, flags):
+    race(roost, "echo won > notes", "touch litter")
+    work(roost, "touch built", name="built", after=["r-2"])
+    ended(roost, "r-1")
+    roost.cli("merge", "r-1", "--rm", *flags)
+    until(lambda: roost.fleet.agent("built").work == "stale", "it to become stale")
+    roost.fleet.purge("r-1")
+    git(repo, "reflog", "expire", "--expire=now", "--all")
+    git(repo, "gc", "--prune=now")
+    roost.fleet.untrash("r-2")
+    assert roost.json("merge", "--group", "r") == []
+    assert roost.json("merge", "r-2", code=1)["output"] == "r-1 has won the race r"
+    assert roost.wait(after(roost, "next", "true", "r").id).status == "ok"
+    assert not Path(roost.fleet.agent("next").dir, "litter").exists()
+
+    roost.fleet.purge(roost.fleet.remove("r-2").id)
+    assert roost.json("merge", "built", code=1)["status"] == "stale"
+    assert roost.json("merge", "built", "--fix")["files"] == ["built"]
+    assert (repo / "notes").read_text() == "won\n" and not (repo / "litter").exists()
+    roost.fleet.purge(roost.fleet.remove("built").id)
+    with closing(sqlite3.connect(roost.home / "roost.db")) as db:
+        assert not db.execute("SELECT * FROM erased_winners").fetchall()
+
+
+def test_a_merge_names_a_losers_open_pull_request_and_review_an_undone_attempt(roost, repo, tmp_path):
+    with GitHub(tmp_path / "forge") as server:
+        connect(roost, server)
+        race(roost, "touch one", "touch two", "touch three")
+        ended(roost, "r-1", "r-2", "r-3")
+        roost.cli("rewind", "r-3", "--to", 0)
+        row = roost.fleet.review("r")[-1]
+        assert (row.agent, row.outcome, row.next) == ("r-3", "undone", "roost turns r-3")
+        url = roost.json("pr", "r-2")["pull"]["url"]
+        assert f"the pull request of r-2 is still open; close it at {url}" in roost.json("merge", "r-1")["warnings"]
 
 
 def test_a_winner_that_was_merged_anyway_releases_those_that_waited(roost, repo):

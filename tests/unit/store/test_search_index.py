@@ -6,8 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from roost.core.events import ToolFinished
+from roost.store.search import words
 from roost.store.search.index import IN_MEMORY, Document, Index, Mark, Query
 from roost.store.search.words import Terms
+from roost.supervisor.features.search.contents import said_in
 
 MARK = Mark(1, 1.0, "")
 
@@ -73,6 +76,18 @@ def test_an_excerpt_is_one_printable_line_around_the_first_term(filler):
     assert "\\x1b[2J NEEDLE_x here " in excerpt and excerpt[0] == excerpt[-1] == "…" and len(excerpt) <= 200
 
 
+def test_an_excerpt_folds_a_long_text_about_once(monkeypatch):
+    lengths, fold = [], words._folded
+    monkeypatch.setattr(words, "_folded", lambda text: lengths.append(len(text)) or fold(text))
+    text = "é… " * 100_000 + "needle"
+    assert Terms("needle").excerpt(text).endswith("é… needle") and sum(lengths) < 2 * len(text)
+
+
+@pytest.mark.parametrize(("output", "is_found"), [("cat data", True), ("payroll", False), ("cat data\npayroll", False)])
+def test_the_end_of_a_call_is_a_command_only_if_it_has_no_output(output, is_found):
+    assert bool(said_in(ToolFinished("c_1", "exec", 'exec("cat data")', True, output))) == is_found
+
+
 def test_an_erasure_leaves_no_word_of_the_agent_in_any_part_and_keeps_the_others(tmp_path):
     path, seqs = tmp_path / "index", range(1, 100_000, 25)
     with closing(Index(str(path))) as index:
@@ -82,5 +97,10 @@ def test_an_erasure_leaves_no_word_of_the_agent_in_any_part_and_keeps_the_others
         assert found(index, "both") == list(reversed(seqs)) and b"goneword" in path.read_bytes()
         assert found(index, "both", "gone") == [seq for seq in reversed(seqs) if seq % 2]
         index.erase("gone", MARK)
-        assert found(index, "both") == [seq for seq in reversed(seqs) if not seq % 2]
+        assert found(index, "both") == (kept := [seq for seq in reversed(seqs) if not seq % 2])
+        index.scrub()
+        assert found(index, "both") == kept
+        scrubbed = path.read_bytes()
+        index.scrub()
+        assert path.read_bytes() == scrubbed
     assert b"goneword" not in path.read_bytes() and list(tmp_path.iterdir()) == [path]

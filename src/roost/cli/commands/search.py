@@ -60,8 +60,9 @@ def _list(found: Found) -> None:
     rows = [(_turn(hit), age(hit.time), hit.kind, hit.excerpt) for hit in found.hits]
     table(("TURN", "AGE", "KIND", "EXCERPT"), rows, fit=True)
     if found.more:
-        remark("there are older hits; narrow the search, or raise --limit", dim=True)
+        remark("there are more hits; narrow the search, or raise --limit", dim=True)
 
 
 def _turn(hit: Hit) -> str:
-    return (f"{hit.agent}@{hit.turn}" if hit.turn else hit.agent) + (" (in the trash)" if hit.in_trash else "")
+    notes = ", ".join(note for note, holds in (("undone", hit.undone), ("in the trash", hit.in_trash)) if holds)
+    return (f"{hit.agent}@{hit.turn}" if hit.turn else hit.agent) + (f" ({notes})" if notes else "")

@@ -14,7 +14,7 @@ from roost.store.search.words import TOKENIZER, Terms, spaced, token_for
 
 IN_MEMORY = ":memory:"
 
-_VERSION = 1  # raise it with any change to the tables, to the words or to what is indexed
+_VERSION = 2  # raise it with any change to the tables, to the words or to what is indexed
 _PART_EVENTS = 2**15
 _COLUMNS = "agent, text, private, paths"
 _SCHEMA = f"""
@@ -22,7 +22,7 @@ _SCHEMA = f"""
     BEGIN;
     CREATE TABLE mark (seq INTEGER NOT NULL, time REAL NOT NULL, erased TEXT NOT NULL);
     INSERT INTO mark VALUES (0, 0, '');
-    CREATE TABLE parts (number INTEGER PRIMARY KEY);
+    CREATE TABLE parts (number INTEGER PRIMARY KEY, has_traces INTEGER NOT NULL);
     PRAGMA user_version = {_VERSION};
     COMMIT"""
 
@@ -83,24 +83,30 @@ class Index:
     def add(self, documents: Iterable[Document], mark: Mark) -> None:
         with self._moving_to(mark):
             for number, some in groupby(documents, lambda document: document.seq // _PART_EVENTS):
-                self._db.execute("INSERT OR IGNORE INTO parts VALUES (?)", (number,))
+                self._db.execute("INSERT OR IGNORE INTO parts VALUES (?, 0)", (number,))
                 self._create(part := f"part_{number}")
                 self._db.executemany(f"INSERT INTO {part} (rowid, {_COLUMNS}) VALUES (?, ?, ?, ?, ?)", map(_row, some))
 
     def erase(self, agent_id: str, mark: Mark) -> None:
-        """Takes an agent out of the file. Its parts are written anew, since FTS5 keeps the words of deleted rows."""
-        agent = token_for(agent_id)
+        """Deletes an agent's documents. FTS5 keeps the words of deleted rows, so they stay until `scrub`."""
+        agent = f"agent: {token_for(agent_id)}"
         with self._moving_to(mark):
-            for part in self._parts():
-                if self._db.execute(f"SELECT 1 FROM {part}(?) LIMIT 1", (f"agent: {agent}",)).fetchall():
-                    self._create("draft")
-                    others = f"SELECT rowid, {_COLUMNS} FROM {part} WHERE agent != ?"
-                    self._db.execute(f"INSERT INTO draft (rowid, {_COLUMNS}) {others}", (agent,))
-                    self._db.execute(f"DROP TABLE {part}")
-                    self._db.execute(f"ALTER TABLE draft RENAME TO {part}")
+            for number, part in self._parts().items():
+                if self._db.execute(f"DELETE FROM {part} WHERE {part} MATCH ?", (agent,)).rowcount:
+                    self._db.execute("UPDATE parts SET has_traces = 1 WHERE number = ?", (number,))
+
+    def scrub(self) -> None:
+        """Writes anew each part from which anything has been erased."""
+        for number, part in self._parts("has_traces").items():
+            with self._moving_to(self.mark()):
+                self._create("draft")
+                self._db.execute(f"INSERT INTO draft (rowid, {_COLUMNS}) SELECT rowid, {_COLUMNS} FROM {part}")
+                self._db.execute(f"DROP TABLE {part}")
+                self._db.execute(f"ALTER TABLE draft RENAME TO {part}")
+                self._db.execute("UPDATE parts SET has_traces = 0 WHERE number = ?", (number,))
 
     def find(self, query: Query) -> Iterator[int]:
-        """Yields the seq of each event that matches, newest first."""
+        """Yields the seq of each event that matches, the highest first."""
         columns = ("text",) if query.for_a_caller else ("text", "private")
         matches = [f"agent: {token_for(query.agent_id)}"] if query.agent_id else []
         if query.paths:
@@ -110,12 +116,13 @@ class Index:
         source = "(:match)" if matches else ""
         where = " OR ".join(f"instr({column}, :literal)" for column in columns) if query.terms.literal else "true"
         values = {"match": " AND ".join(matches), "literal": query.terms.literal}
-        for part in self._parts():
+        for part in self._parts().values():
             for (seq,) in self._db.execute(f"SELECT rowid FROM {part}{source} WHERE {where} ORDER BY 1 DESC", values):
                 yield seq
 
-    def _parts(self) -> list[str]:
-        return [f"part_{number}" for (number,) in self._db.execute("SELECT number FROM parts ORDER BY 1 DESC")]
+    def _parts(self, where: str = "true") -> dict[int, str]:
+        numbers = self._db.execute(f"SELECT number FROM parts WHERE {where} ORDER BY 1 DESC")
+        return {number: f"part_{number}" for (number,) in numbers}
 
     def _create(self, part: str) -> None:
         options = f'columnsize = 0, tokenize = "{TOKENIZER}"'

@@ -6,30 +6,28 @@ from typing import NamedTuple
 import msgspec
 
 from roost.core import events as e
-from roost.core.kinds import KINDS
 from roost.core.trees import Tree
+from roost.core.turns import covers
 from roost.store.queries import Queries
 from roost.store.search.index import Mark
+from roost.store.turns import TurnRows
 
 _KEPT = "+agent_id NOT IN (SELECT id FROM agents WHERE erasing)"
-_WITH_A_SCREEN = ", ".join(f"'{name}'" for name, kind in KINDS.items() if kind.has_screen)
-_TERMINALS = f"""
-    SELECT id FROM agents WHERE id IN (SELECT +agent_id FROM events WHERE seq > ?1 AND seq <= ?2)
-        AND json_extract(setup, '$.spec.kind') IN ({_WITH_A_SCREEN})"""
 # Most events have nothing to find, and are left out here, where that costs least. A terminal logs only the end of a
-# command. A message's end repeats its last step's reply, or that of the message whose turn it joined.
+# command, and only a worker's calls have such ids. A message's end repeats its last step's reply, or that of the
+# message whose turn it joined.
 _SEARCHED = f"""
     CASE type
         WHEN '{e.ModelReplied.type}' THEN true
         WHEN '{e.ToolStarted.type}' THEN instr(data, '"command"') OR instr(data, '"execute"')
-        WHEN '{e.ToolFinished.type}' THEN agent_id IN ({_TERMINALS})
+        WHEN '{e.ToolFinished.type}' THEN data GLOB '{{"call":"c_*'
         WHEN '{e.MessageEnded.type}' THEN (SELECT NOT steps AND host_id IS NULL FROM messages WHERE id = message_id)
         ELSE type IN (
             '{e.MessageQueued.type}', '{e.MessageTold.type}', '{e.CommandStarted.type}', '{e.CheckpointSaved.type}'
         )
     END"""
 _FOUND = """
-    SELECT e.time, e.agent_id, a.name, a.removed_at NOTNULL, e.message_id, e.chat, coalesce(m.turn, host.turn),
+    SELECT e.seq, e.time, e.agent_id, a.name, a.removed_at NOTNULL, e.message_id, e.chat, coalesce(m.turn, host.turn),
         m.turn ISNULL AND m.host_id ISNULL AND m.ended_at NOTNULL, e.type, e.data
     FROM events e JOIN agents a ON a.id = e.agent_id AND NOT erasing
         LEFT JOIN messages m ON m.id = e.message_id LEFT JOIN messages host ON host.id = m.host_id
@@ -40,6 +38,7 @@ _DECODERS = {name: msgspec.json.Decoder(kind) for name, kind in e.EVENT_TYPES.it
 class FoundEvent(NamedTuple):
     """An event, with what is true of its agent and its message now."""
 
+    seq: int
     time: float
     agent_id: str
     agent: str
@@ -55,6 +54,7 @@ class SearchedLog:
     """The log without the agents that are being erased."""
 
     def __init__(self, within: Queries) -> None:
+        self._queries = within
         self._db = within._db
         self.last_seq = within.last_seq
 
@@ -86,6 +86,13 @@ class SearchedLog:
         if not (row := self._db.execute(_FOUND, (seq,)).fetchone()):
             return None
         return FoundEvent._make((*row[:-2], _DECODERS[row[-2]].decode(row[-1])))
+
+    def is_undone(self, event: FoundEvent) -> bool:
+        """Whether a rewind has undone the changes of its turn, or has taken what it says out of the conversation."""
+        if event.message_id and self._queries.is_undone(event.message_id):
+            return True
+        spans = TurnRows(self._queries).undone_conversation(event.agent_id)
+        return not isinstance(event.data, e.CheckpointSaved) and covers(spans, event.chat, event.seq)
 
     def tree_of(self, agent_id: str) -> Tree | None:
         row = self._db.execute("SELECT json_extract(setup, '$.tree') FROM agents WHERE id = ?", (agent_id,)).fetchone()

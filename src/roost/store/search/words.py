@@ -4,12 +4,14 @@ import re
 import unicodedata
 from bisect import bisect_right
 from hashlib import blake2b
+from itertools import accumulate
 
 from roost.core.text import one_line
 
 TOKENIZER = "unicode61 remove_diacritics 0 categories 'L* N* M* So Co'"
 
 _EXCERPT_CHARS, _LEAD_CHARS = 200, 40
+_PIECE_CHARS = 2048
 _SHORTEST_PREFIX = 3  # a shorter one begins too many words
 # Accents, and what only joins or colours emoji.
 _IGNORED = re.compile("[\u0300-\u036f\u200d\ufe00-\ufe0f\U0001f3fb-\U0001f3ff]")
@@ -56,12 +58,17 @@ class Terms:
         return f"…{one_line(text[start:], _EXCERPT_CHARS - 1)}" if start else one_line(text, _EXCERPT_CHARS)
 
     def _place_in(self, text: str) -> int:
-        folded, words = _folded(text), re.findall(r"[^\W_]+", self._first)
+        pieces = [_folded(text[start : start + _PIECE_CHARS]) for start in range(0, len(text), _PIECE_CHARS)]
+        folded, words = "".join(pieces), re.findall(r"[^\W_]+", self._first)
         pattern = r"[\W_]+".join(words) or re.escape(self._first)
         found = re.search(f"(?<![a-z0-9]){pattern}", folded) or re.search(pattern, folded)
-        if not found or len(folded) == len(text):
-            return found.start() if found else 0
-        return bisect_right(range(len(text)), found.start(), key=lambda end: len(_folded(text[:end]))) - 1
+        if not found:
+            return 0
+        # Folding changes lengths, so the place is traced back to its piece, and then within that.
+        starts = [0, *accumulate(map(len, pieces))]
+        index = bisect_right(starts, found.start()) - 1
+        begin, place = index * _PIECE_CHARS, found.start() - starts[index]
+        return begin + bisect_right(range(_PIECE_CHARS), place, key=lambda n: len(_folded(text[begin : begin + n]))) - 1
 
 
 def _folded(text: str) -> str:

@@ -200,7 +200,7 @@ def _rivals_of(line: list[str], tasks: Mapping[str, _Task]) -> set[str]:
 
 def _row(task: _Task, agent: AgentInfo, conflicts_with: dict[str, list[str]], problems: list[str]) -> TaskReview:
     heads = task.records.heads
-    outcome = agent.outcome or "queued"
+    outcome = agent.outcome or "undone"  # it has a task, so only a rewind leaves it with no outcome
     if heads:
         outcome = "running" if any(head.status == "running" for head in heads) else "queued"
     files, added, removed = agent.work_size or (0, 0, 0)
@@ -245,6 +245,8 @@ def _next_step(row: TaskReview, agent: AgentInfo, failed_parent: str | None) -> 
         return f"retry {failed_parent or name}"
     if row.work == "merged":
         return f"rm {name}"
+    if row.outcome == "undone":
+        return f"turns {name}"
     if row.outcome != "ok" or row.work in (None, "none"):
         return f"messages {name}"
     if row.pull and row.pull.state == "open":

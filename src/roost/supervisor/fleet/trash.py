@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 from roost.core import events as e
 from roost.core.errors import RoostError
@@ -13,13 +14,14 @@ from roost.core.names import check_name
 from roost.core.views import AgentInfo, Emptied, Spared, Trashed
 from roost.home.layout import Home
 from roost.store.queries import Queries
+from roost.store.races import keep_winner
 from roost.store.retention import Aging
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor.fleet.agents import SAVE_WAIT_S, Agents
 from roost.supervisor.fleet.status import AgentRecords, Statuses
-from roost.supervisor.log import lookup
+from roost.supervisor.log import lookup, races
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.specs.templates import Templates
 from roost.supervisor.work.only_copies import OnlyCopies
@@ -29,6 +31,16 @@ from roost.supervisor.workers.provisioner import Provisioner
 from roost.system.background import Background
 
 log = logging.getLogger(__name__)
+
+
+class Copies(Protocol):
+    """Holds copies of agents' events, outside the log."""
+
+    async def erase(self, agent_id: str) -> None:
+        """Drop an agent's. Their traces go soon, even after a crash."""
+
+    async def scrub(self) -> None:
+        """Remove the traces now. That takes as long for one agent as for many."""
 
 
 class Trash:
@@ -47,7 +59,7 @@ class Trash:
         due: DueWork,
         only_copies: OnlyCopies,
     ) -> None:
-        self.before_erasing: Callable[[str], Awaitable[None]] | None = None  # deletes copies of an agent's events
+        self.copies: Copies | None = None
         self._home = home
         self._store = store
         self._templates = templates
@@ -70,7 +82,7 @@ class Trash:
 
         removed, erasing = await self._store.read(lambda db: (db.removed_from_pods(), Aging(db).being_erased()))
         for agent_id in erasing:
-            self._background.start(self._finish_erasing(agent_id))
+            self._background.start(self._finish_erasing(agent_id, scrub=True))
         if removed:
             self._background.start(release_volumes())
 
@@ -91,7 +103,8 @@ class Trash:
             except RoostError as error:
                 emptied.spared.append(Spared(agent.name, error.message))
             else:
-                emptied.erased.append(await self.purge(agent.id))
+                emptied.erased.append(await self.purge(agent.id, scrub=False))
+        await self.scrub()
         return emptied
 
     async def restore(self, which: str, name: str | None) -> AgentInfo:
@@ -113,10 +126,12 @@ class Trash:
             return (await self._agents.start_programs([records]))[0]
         return self._statuses.info(records)
 
-    async def purge(self, which: str, check: Callable[[Queries], object] = lambda _: None) -> Trashed:
+    async def purge(
+        self, which: str, check: Callable[[Queries], object] = lambda _: None, *, scrub: bool = True
+    ) -> Trashed:
         """Erase an agent from the trash, with its files in the home. A directory that a user supplied stays.
 
-        `check` may refuse, in the commit after which there is no way back.
+        `check` may refuse, in the commit after which there is no way back. To erase many, leave `scrub` for the end.
         """
 
         def erasable(db: Queries, which: str) -> AgentRow:
@@ -130,6 +145,12 @@ class Trash:
                 raise RoostError("conflict", f"{problem}; wait, or cancel it")
             return agent
 
+        def begin(db: Transaction) -> None:
+            now = erasable(db, agent.id)
+            if races.has_won(db, now.id):
+                keep_winner(db, now)
+            Aging(db).begin_erasing(now.id)
+
         async with self._lock, contextlib.AsyncExitStack() as stack:
             agent = await self._store.read(lambda db: _in_trash(db, which))
             await self._due.finished([agent.id], SAVE_WAIT_S)
@@ -142,18 +163,26 @@ class Trash:
             except RoostError as error:
                 fix = f"If that cluster is gone for good, delete {self._home.volumes}/{agent.id}.json"
                 raise RoostError(error.code, f"{agent.name} stays, with its volume: {error}. {fix}") from None
-            await self._store.write(lambda db: Aging(db).begin_erasing(erasable(db, agent.id).id))
-        await asyncio.shield(self._background.start(self._finish_erasing(agent.id)))  # even if the caller leaves
+            await self._store.write(begin)
+        finishing = self._background.start(self._finish_erasing(agent.id, scrub=scrub))
+        await asyncio.shield(finishing)  # even if the caller leaves
         if await asyncio.to_thread(os.path.lexists, directory := self._home.agent_dir(agent.id)):
             raise RoostError("unavailable", f"cannot delete {directory}; the agent is erased, so delete that by hand")
         return _trashed(agent, only_copies)
 
-    async def _finish_erasing(self, agent_id: str) -> None:
+    async def scrub(self) -> None:
+        """Remove the last traces of the agents that have been erased."""
+        if self.copies:
+            await self.copies.scrub()
+
+    async def _finish_erasing(self, agent_id: str, *, scrub: bool) -> None:
         """Delete an agent's files and rows. Its own row goes last, so that this resumes after a crash."""
         if agent := await self._store.read(lambda db: db.agent(agent_id)):
             await self._worktrees.erase(agent)
-            if self.before_erasing:
-                await self.before_erasing(agent_id)
+            if self.copies:
+                await self.copies.erase(agent_id)
+            if scrub:
+                await self.scrub()
             while await self._store.write(lambda db: Aging(db).erase_more(agent_id)):
                 pass
             await self._templates.release(agent.resolved)

@@ -103,6 +103,6 @@ def _meant_by(db: Queries, target: str) -> list[str]:
     """Returns the target or, if it names a race, its winner or else all of its attempts."""
     if db.agent_named(target) or not (attempts := races.named(db, target)):
         return [target]
-    if (winner := races.winner_among(db, races.attempts_with(db, attempts[0]))) and winner.last_ended:
-        return [winner.last_ended]
+    if winner := races.winner_of(db, attempts[0]):
+        return [winner.last_ended] if winner.last_ended else []  # the target has the work of one that is erased
     return [attempt.name for attempt in attempts]

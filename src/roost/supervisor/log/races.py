@@ -1,11 +1,10 @@
 """Finds the attempts of a race, the one that has won it, and what stands in for a loser."""
 
-from collections.abc import Sequence
-
 from roost.core import events as e
 from roost.core import limits
 from roost.core.races import attempt_name
 from roost.store.queries import Queries
+from roost.store.races import Winner, erased_winner
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.transaction import Transaction
 from roost.store.work import WorkRows
@@ -36,27 +35,31 @@ def was_merged(db: Queries, agent: AgentRow) -> bool:
     return bool(pull and pull.state == "merged") or any(db.events_backwards(agent.id, None, [e.WorkMerged]))
 
 
-def winner_among(db: Queries, attempts: Sequence[AgentRow]) -> AgentRow | None:
-    """Returns the attempt that was merged, if need be one that a person has merged with git."""
-    in_the_target = (one for one in attempts if one.work and one.work.state == "merged")
-    return next((one for one in attempts if was_merged(db, one)), None) or next(in_the_target, None)
+def winner_of(db: Queries, agent: AgentRow) -> Winner | None:
+    """Returns the attempt of the agent's race that was merged, if need be one that a person has merged with git."""
+    if not (attempts := attempts_with(db, agent)):
+        return None
+    merged = (Winner.of(one) for one in attempts if was_merged(db, one))
+    # Its state is `merged` also if the same changes have reached the target by another way, which is no win.
+    with_git = (Winner.of(one) for one in attempts if one.work and one.work.state == "merged" and one.work.in_history)
+    return erased_winner(db, agent.resolved.attempts) or next(merged, None) or next(with_git, None)
 
 
 def has_won(db: Queries, agent_id: str) -> bool:
     agent = db.agent(agent_id)
-    return bool(agent and race_of(agent) and not beaten_by(db, agent) and winner_among(db, [agent]))
+    return bool(agent and (winner := winner_of(db, agent)) and (winner.id == agent.id or was_merged(db, agent)))
 
 
-def beaten_by(db: Queries, agent: AgentRow) -> AgentRow | None:
+def beaten_by(db: Queries, agent: AgentRow) -> Winner | None:
     """Returns the winner of the agent's race, if the agent has lost it."""
-    winner = winner_among(db, attempts_with(db, agent))
+    winner = winner_of(db, agent)
     return winner if winner and winner.id != agent.id and not was_merged(db, agent) else None
 
 
-def in_place_of(db: Queries, message: MessageRow) -> MessageRow:
-    """Returns the message to come after: this one, or the winner's last if its agent is a loser in the trash."""
+def in_place_of(db: Queries, message: MessageRow) -> MessageRow | None:
+    """Returns the message to come after: this one or, for a loser in the trash, the winner's last unless erased."""
     winner = _successor(db, message.agent_id)
-    return (winner and db.message(winner.last_ended or "")) or message
+    return db.message(winner.last_ended or "") if winner else message
 
 
 def repoint_work(db: Transaction, agent: AgentRow) -> bool:
@@ -70,7 +73,7 @@ def repoint_work(db: Transaction, agent: AgentRow) -> bool:
         if work.pending or not (winner := _successor(db, work.agent_id)) or winner.id == agent.id:
             continue
         # Any other commit under the winner's name may be that of a second loser, which has to be undone first.
-        if not (held := works.get(winner.id)) or (winner.work and held.commit == winner.work.commit):
+        if not (held := works.get(winner.id)) or held.commit == winner.commit:
             del works[work.agent_id]
             works[winner.id] = e.EarlierWork(winner.id, winner.name, work.commit)
     if has_changed := list(works.values()) != before:
@@ -78,6 +81,6 @@ def repoint_work(db: Transaction, agent: AgentRow) -> bool:
     return has_changed
 
 
-def _successor(db: Queries, agent_id: str) -> AgentRow | None:
+def _successor(db: Queries, agent_id: str) -> Winner | None:
     agent = db.agent(agent_id)
     return beaten_by(db, agent) if agent and agent.removed_at else None

@@ -12,7 +12,7 @@ from roost.core import environ as variables
 from roost.core import models
 from roost.core.classes import ClassName
 from roost.core.environ import Environ
-from roost.core.errors import RoostError
+from roost.core.errors import RoostError, UnpricedError
 from roost.core.resolved_spec import Grant, ResolvedSpec
 from roost.core.spec import Spec, change, fields_where, unenforced_limits, with_paths
 from roost.home.files import read_prompt
@@ -144,7 +144,7 @@ def unpriced(resolved: ResolvedSpec) -> RoostError:
     if not (resolved.metered or endpoint):
         if_free = f'if it is free, give [prices."{name}"] an input and output of 0'
         fix = f"it reports no usage, so lift the cap; or, {if_free}"
-    return RoostError("invalid_input", f"a cap on spending cannot hold while the cost of {name} is unknown; {fix}")
+    return UnpricedError(f"a cap on spending cannot hold while the cost of {name} is unknown; {fix}")
 
 
 def keyless_fallbacks(resolved: ResolvedSpec) -> list[str]:

@@ -77,6 +77,10 @@ class Outages:
         self._of_chat: dict[Chat, _Outage] = {}  # the chats that wait or probe
         self.models = DownModels(self._has_a_probe, self._end)
 
+    @property
+    def any_is_down(self) -> bool:
+        return bool(self._outages)
+
     def start(self, blocked: list[tuple[MessageRow, e.MessageBlocked]]) -> None:
         for head, event in blocked:
             self._join((head.agent_id, head.chat), head.id, event, event.service or head.id)
@@ -115,6 +119,12 @@ class Outages:
         """Invites the chat to probe now, if it waits for something that a person may just have fixed."""
         if (outage := self._of_chat.get(chat)) and outage.needs_a_person and chat in outage.waiting:
             self._invite(outage, chat)
+
+    def probe_now(self, chat: Chat) -> None:
+        """Has the service that a chat waits for tried at once, whatever time it gave."""
+        if outage := self._of_chat.get(chat):
+            outage.not_before = outage.next_try = 0.0
+            self._schedule_probe(outage)
 
     def on_idle(self, chat: Chat) -> None:
         """Notes that a chat has gone idle. If it was the probe, it learned nothing, and the next chat takes over."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from roost.core.events import EarlierWork
 from roost.core.resolved_spec import ResolvedSpec
 from roost.store.queries import Queries
+from roost.store.races import erased_winner
 from roost.store.rows import AgentRow
 from roost.store.work import WorkRows
 from roost.supervisor.log import races
@@ -18,10 +19,12 @@ class ParentWork(NamedTuple):
 
     taken: EarlierWork
     agent: AgentRow | None  # None once it has been erased
+    won_with: str | None  # the commit of one that has won a race, and was then erased
 
 
 def parents_of(db: Queries, agent_id: str) -> list[ParentWork]:
-    return [ParentWork(taken, db.agent(taken.agent_id)) for taken in WorkRows(db).earlier(agent_id)]
+    earlier = ((taken, erased_winner(db, [taken.agent_id])) for taken in WorkRows(db).earlier(agent_id))
+    return [ParentWork(taken, db.agent(taken.agent_id), winner.commit if winner else None) for taken, winner in earlier]
 
 
 def ancestors_of(db: Queries, agent_id: str) -> list[tuple[ParentWork, list[ParentWork]]]:
@@ -60,12 +63,12 @@ async def changed_since(parents: list[ParentWork], commit: str, merge: "MergeBui
     changed = []
     for parent in parents:
         taken, tree = parent.taken, parent.agent and parent.agent.resolved.tree
-        tip = (tree and await merge.tip_of(tree)) or taken.commit
+        tip = (tree and await merge.tip_of(tree)) or parent.won_with or taken.commit
         if not taken.pending:
             if tip == taken.commit or (await merge.descends(commit, tip) and await merge.descends(tip, taken.commit)):
                 continue
             # A loser's commit is in the target's history once another dependant, which has undone it, is merged.
-            may_be_a_losers = parent.agent and races.race_of(parent.agent)
+            may_be_a_losers = parent.won_with or (parent.agent and races.race_of(parent.agent))
             if await merge.has(taken.commit) and (not may_be_a_losers or await merge.descends(tip, taken.commit)):
                 continue
         changed.append((parent, tip))

@@ -16,14 +16,14 @@ def ranked(db: Queries, attempts: Sequence[AgentRow]) -> list[AgentRow]:
     def order(agent: AgentRow) -> tuple[float, ...]:
         work = agent.work
         standing = Standing(
-            has_won=agent == winner,
+            has_won=agent.id == winner_id,
             ended_ok=agent.outcome == "ok" and not db.heads(agent.id),
             check=check_of(db, agent, work.commit if work else None),
             files=work.files if work else 0,
             lines=work.added + work.removed if work else 0,
             cost_usd=totals_of(db, agent.id).cost_usd,
         )
-        return agent.removed_at is not None and agent != winner, *standing.order()
+        return agent.removed_at is not None and agent.id != winner_id, *standing.order()
 
-    winner = races.winner_among(db, attempts)
+    winner_id = winner.id if attempts and (winner := races.winner_of(db, attempts[0])) else None
     return sorted(attempts, key=order)

@@ -55,7 +55,7 @@ class WorkStates:
             )
             if not agent or not (is_saved or agent.work):
                 return False
-            if any(one and one.removed_at and races.race_of(one) for _, one in parents):  # it may have lost
+            if any(one and one.removed_at and races.race_of(one) for _, one, _ in parents):  # it may have lost
                 await self._store.write(lambda db: races.repoint_work(db, agent))
                 parents = await self._store.read(lambda db: parents_of(db, agent_id))
             judged, footprint = await self._state(agent, parents)

@@ -102,7 +102,9 @@ class Candidates:
     async def _tip_of(self, parent: ParentWork, merge: "MergeBuilder") -> str:
         """Return a parent's latest commit. One that has yet to land is saved first, so that changes are noticed."""
         agent, taken = parent.agent, parent.taken
-        if not agent or await merge.has(taken.commit):
+        if not agent:
+            return parent.won_with or taken.commit
+        if await merge.has(taken.commit):
             return taken.commit
         if agent.removed_at:  # what was taken under the name of a race's winner may be a loser's
             has_won = await self._store.read(lambda db: races.has_won(db, agent.id))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from roost.core.errors import RoostError
 from roost.store.queries import Queries
+from roost.store.races import erased_winner
 from roost.store.rows import AgentRow
 from roost.store.work import WorkRows
 from roost.supervisor.features.merges import gates
@@ -41,7 +42,7 @@ def choose(db: Queries, names: Sequence[str], group: str | None, *, anyway: bool
         for agent in members:
             if not races.race_of(agent):
                 found.setdefault(agent.id, Chosen(agent, False))
-            elif (race := agent.resolved.attempts) not in taken:
+            elif (race := agent.resolved.attempts) not in taken and not erased_winner(db, race):
                 taken[race], is_racing = _choice_among(db, races.attempts_with(db, agent))
                 if not taken[race].removed_at:
                     found[taken[race].id] = Chosen(taken[race], False, is_racing)
@@ -114,7 +115,8 @@ def _choice_among(db: Queries, attempts: Sequence[AgentRow]) -> tuple[AgentRow, 
     """Return the attempt that has won or has a pull request, or else the best. Or, with True, one that is at work."""
     live = [one for one in attempts if not one.removed_at]
     proposed = [one for one in live if one.pull and one.pull.is_live]
-    if settled := races.winner_among(db, attempts) or next(iter(ranked(db, proposed)), None):
+    winner = races.winner_of(db, attempts[0])
+    if settled := (winner and db.agent(winner.id)) or next(iter(ranked(db, proposed)), None):
         return settled, False
     for one in live:
         if gates.is_at_work(db, one) or any(due.kind == "save" for due in WorkRows(db).due(one.id)):

@@ -29,6 +29,9 @@ def declare(db: Transaction, winner: AgentRow) -> list[str]:
         if not db.running(agent.id):  # the end of its turn saves it anyway
             db.emit(agent, e.SaveDue())  # which works its state out again
     notes = [f"{one.name} was built on a loser; `roost merge {one.name} --fix` swaps in the winner" for one in stale]
+    for one in losers:
+        if (pull := one.pull) and pull.state == "open":
+            notes.append(f"the pull request of {one.name} is still open; close it at {pull.url}")
     won = f"{winner.name} has won the race {races.race_of(winner)}"
     return [f"{won}; moved to the trash: {', '.join(one.name for one in removed)}", *notes] if removed else notes
 

@@ -146,7 +146,7 @@ class RemoteBranches:
 
     async def _check_parents_are_pushed(self, agent: AgentRow, remote: Remote, public: list[str | None]) -> None:
         """A parent's work gets out only through the gates of its own pull request."""
-        for (taken, parent), _ in await self._store.read(lambda db: ancestors_of(db, agent.id)):
+        for (taken, parent, _), _ in await self._store.read(lambda db: ancestors_of(db, agent.id)):
             if parent and has_unmerged_work(parent):
                 tips = filter(None, (*public, parent.pull.pushed if parent.pull else None))
                 if not any([await history.descends_from(remote.git, tip, taken.commit) for tip in tips]):

@@ -69,6 +69,7 @@ class Sweep:
         rules = self._rules
         if rules.trash is not None:
             await self._for_each_expired(rules.trash, self._erase, in_trash=True)
+            await self._trash.scrub()
             await self._delete_copies(self._began - max(rules.trash, _COPY_GRACE_S))
             await self._fold_ledger()
         if rules.outputs is not None:
@@ -133,7 +134,7 @@ class Sweep:
     async def _erase(self, agent: AgentRow, check: _Check) -> None:
         if not self._result.dry_run:
             await self._only_copies.check_none(agent)
-            await self._trash.purge(agent.id, check=check)
+            await self._trash.purge(agent.id, check=check, scrub=False)
         self._result.erased.append(agent.name)
 
     async def _delete_outputs(self, before: float) -> None:

@@ -4,6 +4,7 @@ The index follows the log in batches, on a thread and connections of its own. A 
 """
 
 import asyncio
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 _LAG_EVENTS = 2000  # fewer than these wait for the next search
 _FIRST_PAUSE_S = 2.0  # so that it does not compete with start-up
+_SCRUB_PAUSE_S = 5.0  # after an erasure that nobody has finished with a scrub
 
 
 class Search:
@@ -40,14 +42,17 @@ class Search:
         self._thread = Threads(1)
         self._background = Background()
         self._indexing: asyncio.Task[None] | None = None
+        self._scrubbing: asyncio.Task[None] | None = None
         self._due_at = _LAG_EVENTS  # the seq at which there is enough to index
         self._closed = False
-        trash.before_erasing = self._erase
+        trash.copies = self
 
     async def start(self) -> None:
         self._feed.listen(self._on_event)
         if self._feed.last_seq >= self._due_at:
             self._catch_up(_FIRST_PAUSE_S)
+        if await asyncio.to_thread(os.path.exists, self._home.search_index):
+            self._scrub_after(_FIRST_PAUSE_S)  # a crash may have come between an erasure and its scrub
 
     async def close(self) -> None:
         self._closed = True
@@ -69,8 +74,22 @@ class Search:
             self._catch_up()
         return found
 
-    async def _erase(self, agent_id: str) -> None:
+    async def erase(self, agent_id: str) -> None:
         await self._run(lambda searcher: searcher.erase(agent_id))
+        self._scrub_after(_SCRUB_PAUSE_S)
+
+    async def scrub(self) -> None:
+        await self._run(lambda searcher: searcher.scrub())
+
+    def _scrub_after(self, pause: float) -> None:
+        async def scrub() -> None:
+            await asyncio.sleep(pause)
+            await self.scrub()
+
+        if self._scrubbing:
+            self._scrubbing.cancel()
+        if not self._closed:
+            self._scrubbing = self._background.start(scrub())
 
     def _on_event(self, event: EventRow) -> None:
         if event.seq and event.seq >= self._due_at:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from roost.core import events as e
 from roost.core.text import one_line
-from roost.core.tools import Exec
+from roost.core.tools import Exec, hint_of
 from roost.core.trees import Tree
 
 _HINT_CHARS = 80  # of a command, in `hint_of`
@@ -31,7 +31,7 @@ def said_in(event: e.EventData) -> Said | None:
             return Said("reply", text)
         case e.MessageQueued(text):
             return Said("message", text)
-        case e.ToolFinished(name=Exec.name, output=text):  # of a terminal, which reports no output
+        case e.ToolFinished(name=Exec.name, output=text) if _has_only_its_command(event):
             return Said("command", text)
         case e.ToolStarted(arguments={"command": str(text)}) | e.CommandStarted(command=text):
             return _command(text)
@@ -40,6 +40,11 @@ def said_in(event: e.EventData) -> Said | None:
         case e.ToolStarted(name="execute", hint=hint):  # some ACP agents give a command only as the call's title
             return _command(hint.removeprefix('execute("').removesuffix('")'))
     return None
+
+
+def _has_only_its_command(call: e.ToolFinished) -> bool:
+    """Whether a terminal has logged it. That reports no output, and puts the command in its place."""
+    return hint_of(call.name, call.output).startswith(call.hint.removesuffix('…")'))
 
 
 def _command(text: str) -> Said:

@@ -57,14 +57,17 @@ class Searcher:
             return False
 
     def erase(self, agent_id: str) -> None:
-        """Leave nothing of an agent in the index's file. If the file cannot be written, it is deleted."""
+        self._take_out(lambda events, index: index.erase(agent_id, events.without(index.mark(), agent_id)))
 
-        def erase(events: SearchedLog, index: Index) -> None:
-            index.erase(agent_id, events.without(index.mark(), agent_id))
+    def scrub(self) -> None:
+        """Leave nothing of the erased agents in the index's file."""
+        self._take_out(lambda _, index: index.scrub())
 
+    def _take_out(self, job: Callable[[SearchedLog, Index], None]) -> None:
+        """Run a job that takes text out of the index. If the file cannot be written, it is deleted."""
         try:
             if os.path.exists(self._home.search_index):
-                self._with_index(erase)
+                self._with_index(job)
                 return
         except _FAILURES as error:
             log.warning("the search index is deleted, and will be built again: %s", error)
@@ -92,7 +95,9 @@ class Searcher:
                     unsaved.add(self._documents(events, mark, end), end)  # the disk is full, for instance
                 found = map(events.found, chain(unsaved.find(query), index.find(query)))
                 hits = list(islice(self._hits(events, filter(None, found), query), limit + 1))
-            return Found(hits[:limit], more=len(hits) > limit, indexing=is_behind)
+            # The history that a fork or a snapshot brings is logged late, with its original times.
+            newest_first = sorted(hits[:limit], key=lambda hit: hit.time, reverse=True)
+            return Found(newest_first, more=len(hits) > limit, indexing=is_behind)
 
         try:
             try:
@@ -160,6 +165,7 @@ class Searcher:
                 message=event.message_id,
                 chat=event.chat,
                 in_trash=bool(event.in_trash),
+                undone=events.is_undone(event),
             )
 
     def _changed(self, events: SearchedLog, event: FoundEvent, query: Query) -> str:
