@@ -204,7 +204,8 @@ def test_a_merge_names_a_losers_open_pull_request_and_review_an_undone_attempt(r
         ended(roost, "r-1", "r-2", "r-3")
         roost.cli("rewind", "r-3", "--to", 0)
         row = roost.fleet.review("r")[-1]
-        assert (row.agent, row.outcome, row.next) == ("r-3", "undone", "roost turns r-3")
+        assert (row.agent, row.outcome, row.next) == ("r-3", "undone", "roost rewind r-3 --list")
+        roost.cli(*row.next.split()[1:])
         url = roost.json("pr", "r-2")["pull"]["url"]
         assert f"the pull request of r-2 is still open; close it at {url}" in roost.json("merge", "r-1")["warnings"]
 

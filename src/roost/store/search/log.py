@@ -27,7 +27,8 @@ _SEARCHED = f"""
         )
     END"""
 _FOUND = """
-    SELECT e.seq, e.time, e.agent_id, a.name, a.removed_at NOTNULL, e.message_id, e.chat, coalesce(m.turn, host.turn),
+    SELECT max(e.seq, coalesce(m.started_seq, host.started_seq, 0)),
+        e.time, e.agent_id, a.name, a.removed_at NOTNULL, e.message_id, e.chat, coalesce(m.turn, host.turn),
         m.turn ISNULL AND m.host_id ISNULL AND m.ended_at NOTNULL, e.type, e.data
     FROM events e JOIN agents a ON a.id = e.agent_id AND NOT erasing
         LEFT JOIN messages m ON m.id = e.message_id LEFT JOIN messages host ON host.id = m.host_id
@@ -38,7 +39,7 @@ _DECODERS = {name: msgspec.json.Decoder(kind) for name, kind in e.EVENT_TYPES.it
 class FoundEvent(NamedTuple):
     """An event, with what is true of its agent and its message now."""
 
-    seq: int
+    place: int  # in the conversation, as a seq: a message enters that only as its turn starts
     time: float
     agent_id: str
     agent: str
@@ -92,7 +93,7 @@ class SearchedLog:
         if event.message_id and self._queries.is_undone(event.message_id):
             return True
         spans = TurnRows(self._queries).undone_conversation(event.agent_id)
-        return not isinstance(event.data, e.CheckpointSaved) and covers(spans, event.chat, event.seq)
+        return not isinstance(event.data, e.CheckpointSaved) and covers(spans, event.chat, event.place)
 
     def tree_of(self, agent_id: str) -> Tree | None:
         row = self._db.execute("SELECT json_extract(setup, '$.tree') FROM agents WHERE id = ?", (agent_id,)).fetchone()

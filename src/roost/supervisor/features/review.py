@@ -246,7 +246,7 @@ def _next_step(row: TaskReview, agent: AgentInfo, failed_parent: str | None) -> 
     if row.work == "merged":
         return f"rm {name}"
     if row.outcome == "undone":
-        return f"turns {name}"
+        return f"rewind {name} --list"
     if row.outcome != "ok" or row.work in (None, "none"):
         return f"messages {name}"
     if row.pull and row.pull.state == "open":
