@@ -82,6 +82,10 @@ def test_a_home(roost, kept):
     assert_the_coder_goes_on(roost)
     first = fleet.send("coder", "My cat is called Miso.", key="first", attach=[roost.home.parent / "shop/prices.txt"])
     assert first.id == then["messages of coder"][0]["message"]
+    *old, new = fleet.turns("coder")
+    assert [turn.turn for turn in (*old, new)] == list(range(1, len(old) + 2)) and old[0].message == first.id
+    assert None in {turn.files for turn in old} and new.files == 0 and fleet.rewind("coder").undone == [new.turn]
+    assert fleet.search("Miso", agent="coder").hits[-1].turn == 1
     assert fleet.agent("coder").work == "unmerged" and fleet.merge("coder").status == "merged"
     assert (roost.home.parent / "shop/cakes.txt").read_text() == "scone 4"
 

@@ -578,6 +578,13 @@ def test_a_failure_stays_on_every_page_until_it_is_retried(roost, visit):
     expect(page.get_by_role("button", name="Retry", exact=True)).to_have_count(0)
 
 
+def test_a_rewind_is_shown_in_the_conversation(roost, visit):
+    roost.run("Done.")
+    page = visit("agents/a")
+    roost.fleet.rewind("a", only="conversation")
+    expect(page.get_by_text("Rewound: undid the conversation of turn 1.")).to_be_visible()
+
+
 def test_a_wait_shows_its_cause_and_next_try_and_what_needs_a_person_is_in_the_inbox(roost, visit):
     waiting = scenarios.hold_up(roost, scenarios.OVERLOADED, "busy")
     scenarios.hold_up(roost, scenarios.NO_CREDIT, "broke")

@@ -510,6 +510,7 @@ class RewindEnded(EventData, frozen=True):
 
     type = "rewind.ended"
     due: int  # the seq of its rewind.due
+    summary: str = ""
     warnings: tuple[str, ...] = ()
     code: Code | None = None  # of the error
     error: str = ""

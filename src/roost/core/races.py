@@ -39,7 +39,7 @@ def attempt_name(race: str, number: int) -> str:
     return f"{race}-{number}"
 
 
-class Standing(NamedTuple):
+class AttemptResult(NamedTuple):
     """What an attempt is ranked by. When it ended is no part of that."""
 
     has_won: bool

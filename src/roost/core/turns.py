@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from roost.core.events import ChatSpan, Rewound
+from roost.core.text import one_line
 
 Spans = tuple[ChatSpan, ...]
 NEVER_REWOUND = Rewound(0, (), ())
@@ -58,3 +59,17 @@ def moved(turns: Sequence[NumberedTurn], old: Spans, new: Spans) -> tuple[list[N
     """Returns the turns that going from the old spans to the new undoes, and those that it brings back."""
     changed = [turn for turn in turns if turn.is_in(old) != turn.is_in(new)]
     return [turn for turn in changed if turn.is_in(new)], [turn for turn in changed if turn.is_in(old)]
+
+
+def summary(undone: Sequence[int], redone: Sequence[int], half: str | None) -> str:
+    """Says what a rewind did, such as `undid the files of turn 3`."""
+    of = f"the {half} of " if half else ""
+    done = [f"{verb} {of}{_listed(numbers)}" for verb, numbers in (("undid", undone), ("redid", redone)) if numbers]
+    return " and ".join(done) or "it was at that turn already"
+
+
+def _listed(numbers: Sequence[int]) -> str:
+    """Returns `turn 2`, `turns 2, 3` or `turns 2 to 9`."""
+    if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"turns {numbers[0]} to {numbers[-1]}"
+    return f"turn{'s' * (len(numbers) > 1)} {one_line(', '.join(map(str, numbers)), 100)}"

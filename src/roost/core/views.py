@@ -369,6 +369,7 @@ class Rewind(msgspec.Struct, frozen=True, kw_only=True):
     """The result of a rewind."""
 
     agent: str
+    summary: str  # such as `undid turn 2`
     undone: list[int]  # turns
     redone: list[int]  # turns that an earlier rewind had undone
     back: int  # the turn to rewind to, in order to take this back

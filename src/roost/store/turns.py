@@ -67,12 +67,12 @@ class TurnRows:
         run, failed = self._db.execute, "(failure OR undone_failure)"
         swapped = f"failure = NOT {WORK_IS_UNDONE}, undone_failure = {WORK_IS_UNDONE}"
         run(f"UPDATE messages SET {swapped} WHERE agent_id = ? AND {failed}", (agent_id,))
-        standing = f"FROM messages WHERE agent_id = ? AND ended_seq AND NOT {WORK_IS_UNDONE}"
+        remaining = f"FROM messages WHERE agent_id = ? AND ended_seq AND NOT {WORK_IS_UNDONE}"
         ran = "(turn OR check_status NOTNULL AND NOT is_command)"
-        last = run(f"SELECT status, id {standing} AND {ran} ORDER BY ended_seq DESC LIMIT 1", (agent_id,)).fetchone()
+        last = run(f"SELECT status, id {remaining} AND {ran} ORDER BY ended_seq DESC LIMIT 1", (agent_id,)).fetchone()
         if last and last[0] in FAILED_STATUSES:  # the message that had put it out of view is undone
             run("UPDATE messages SET failure = 1, retry_id = NULL WHERE id = ?", last[1:])
-        outcome = run(f"SELECT status, id {standing} AND failure ORDER BY seq LIMIT 1", (agent_id,)).fetchone() or last
+        outcome = run(f"SELECT status, id {remaining} AND failure ORDER BY seq LIMIT 1", (agent_id,)).fetchone() or last
         checked = self._queries.last_checked(agent_id)
         sql = "UPDATE agents SET outcome = ?, last_ended = ?, weakened = ? WHERE id = ?"
         run(sql, (*(outcome or (None, None)), checked.weakened_json if checked else None, agent_id))

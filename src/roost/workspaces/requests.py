@@ -111,7 +111,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     heads: Annotated[list[CommitId], Meta(max_length=100)]  # its repository's HEAD, and what is being merged into it
 
 
-class Restored(msgspec.Struct, frozen=True):
+class RestoreReport(msgspec.Struct, frozen=True):
     """What restoring a checkpoint has found."""
 
     uncovered: _Text  # names the files that git ignored and no longer does; those of a worktree are set aside
@@ -147,4 +147,4 @@ class GitResponse(msgspec.Struct):
     submodules: SubmoduleCommits = msgspec.field(default_factory=SubmoduleCommits)
     conflicts: list[Annotated[str, Meta(max_length=16384)]] = []
     checkpoint: Checkpoint | None = None
-    restored: Restored | None = None
+    restored: RestoreReport | None = None

@@ -7,11 +7,11 @@ import pytest
 from roost import RoostError
 from roost.config.backlog import parse_backlog
 from roost.core import limits
-from roost.core.races import Standing, attempts_of
+from roost.core.races import AttemptResult, attempts_of
 
 
 def test_the_order_of_attempts():
-    good = Standing(has_won=False, ended_ok=True, check="passed", files=1, lines=10, cost_usd=1.0)
+    good = AttemptResult(has_won=False, ended_ok=True, check="passed", files=1, lines=10, cost_usd=1.0)
     best_first = [
         good._replace(has_won=True, files=0, lines=0),
         good._replace(lines=9, files=3, cost_usd=50.0),

@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 from roost.core.events import ToolFinished
 from roost.store.search import words
-from roost.store.search.index import IN_MEMORY, Document, Index, Mark, Query
+from roost.store.search.index import IN_MEMORY, Document, Index, IndexQuery, LastIndexed
 from roost.store.search.words import Terms
 from roost.supervisor.features.search.contents import said_in
 
-MARK = Mark(1, 1.0, "")
+MARK = LastIndexed(1, 1.0, "")
 
 
 def found(index, text, agent_id=None):
-    return list(index.find(Query(terms, (), agent_id, False))) if (terms := Terms(text)) else []
+    return list(index.find(IndexQuery(terms, (), agent_id, False))) if (terms := Terms(text)) else []
 
 
 def finds(text, document):

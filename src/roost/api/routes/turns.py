@@ -29,9 +29,7 @@ class Rewinding(Struct):
 @route("POST", "/api/agents/{name}/rewind", waits=True)
 async def rewind(supervisor: Supervisor, name: str, body: Rewinding) -> Rewind:
     """Take an agent's files, conversation and outcome to the end of a turn. The same key gives the same result."""
-    request = RewindRequest(
-        body.to, body.only != "conversation", body.only != "files", body.chat, body.key or new_id("w")
-    )
+    request = RewindRequest(body.to, body.only, body.chat, body.key or new_id("w"))
     return await supervisor.rewinds.rewind(name, request)
 
 

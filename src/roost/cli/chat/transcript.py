@@ -41,7 +41,7 @@ class Transcript:
     async def show_recent(self) -> None:
         """Show the last few exchanges, and all of what is under way."""
         entries = await self._fleet.messages(self._name, chat=self._chat, last=_ENTRIES, peek=True)
-        begun = [entry for entry in entries if entry.status != "queued"]
+        begun = [entry for entry in entries if entry.status != "queued" and not entry.undone]
         wanted = list(dict.fromkeys(entry.message for entry in begun))[-_EXCHANGES:]
         still_open = [entry.message for entry in entries if entry.status in OPEN_STATUSES][:1]
         receipts = [await self._fleet.result(message) for message in (*wanted, *still_open)]

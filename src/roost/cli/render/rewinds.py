@@ -1,6 +1,6 @@
 """Prints an agent's turns, and the result of a rewind."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from roost.cli.render import output
 from roost.cli.render.output import counted, short_dollars
@@ -19,10 +19,9 @@ def print_turns(turns: list[TurnInfo]) -> None:
 
 def describe(rewind: Rewind) -> Iterator[str]:
     """Yield the lines that say what a rewind did, and how to take it back."""
-    done = [f"{verb} {_listed(some)}" for verb, some in (("undid", rewind.undone), ("redid", rewind.redone)) if some]
-    yield f"{rewind.agent}: {' and '.join(done) or 'it was at that turn already'}"
+    yield f"{rewind.agent}: {rewind.summary}"
     yield f"changed {one_line(', '.join(rewind.files), 300)}" if rewind.files else "changed no file"
-    if done:
+    if rewind.undone or rewind.redone:
         yield f"to take this back: roost rewind {rewind.agent} --to {rewind.back}"
 
 
@@ -33,10 +32,3 @@ def _cells(turn: TurnInfo) -> tuple[object, ...]:
     cost = short_dollars(turn.cost_usd, turn.estimated_usd, turn.notional_usd)
     undone = "yes" if len(turn.undone) > 1 else "".join(turn.undone) or "-"
     return turn.turn, turn.status, size, turn.check or "-", cost, undone
-
-
-def _listed(numbers: Sequence[int]) -> str:
-    """Return `turn 2`, `turns 2, 3` or `turns 2 to 9`."""
-    if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
-        return f"turns {numbers[0]} to {numbers[-1]}"
-    return f"turn{'s' * (len(numbers) > 1)} {one_line(', '.join(map(str, numbers)), 100)}"

@@ -70,6 +70,8 @@ class ConversationView:
                 display.aside(f"a call counts as an estimated {dollars(data['cost_usd'])}, which errs high")
             case "program.exited":
                 display.aside(data["detail"])
+            case "rewind.ended" if data["summary"]:
+                display.warn(f"rewound: {data['summary']}")
             case "agent.raised":
                 display.warn(f"{data['method']} raised {data['exception']}: {data['text']}")
             case "command.finished":

@@ -27,7 +27,7 @@ _SCHEMA = f"""
     COMMIT"""
 
 
-class Mark(NamedTuple):
+class LastIndexed(NamedTuple):
     """The last event that an index covers. It also tells whether the index belongs to a log."""
 
     seq: int
@@ -45,7 +45,7 @@ class Document(NamedTuple):
     paths: Iterable[str]
 
 
-class Query(NamedTuple):
+class IndexQuery(NamedTuple):
     """What to look for: terms, or else any of some paths."""
 
     terms: Terms
@@ -75,19 +75,19 @@ class Index:
     def close(self) -> None:
         self._db.close()
 
-    def mark(self) -> Mark:
+    def mark(self) -> LastIndexed:
         if not (row := self._db.execute("SELECT seq, time, erased FROM mark").fetchone()):
             raise sqlite3.DatabaseError("it does not say what it covers")
-        return Mark(*row)
+        return LastIndexed(*row)
 
-    def add(self, documents: Iterable[Document], mark: Mark) -> None:
+    def add(self, documents: Iterable[Document], mark: LastIndexed) -> None:
         with self._moving_to(mark):
             for number, some in groupby(documents, lambda document: document.seq // _PART_EVENTS):
                 self._db.execute("INSERT OR IGNORE INTO parts VALUES (?, 0)", (number,))
                 self._create(part := f"part_{number}")
                 self._db.executemany(f"INSERT INTO {part} (rowid, {_COLUMNS}) VALUES (?, ?, ?, ?, ?)", map(_row, some))
 
-    def erase(self, agent_id: str, mark: Mark) -> None:
+    def erase(self, agent_id: str, mark: LastIndexed) -> None:
         """Deletes an agent's documents. FTS5 keeps the words of deleted rows, so they stay until `scrub`."""
         agent = f"agent: {token_for(agent_id)}"
         with self._moving_to(mark):
@@ -105,7 +105,7 @@ class Index:
                 self._db.execute(f"ALTER TABLE draft RENAME TO {part}")
                 self._db.execute("UPDATE parts SET has_traces = 0 WHERE number = ?", (number,))
 
-    def find(self, query: Query) -> Iterator[int]:
+    def find(self, query: IndexQuery) -> Iterator[int]:
         """Yields the seq of each event that matches, the highest first."""
         columns = ("text",) if query.for_a_caller else ("text", "private")
         matches = [f"agent: {token_for(query.agent_id)}"] if query.agent_id else []
@@ -129,7 +129,7 @@ class Index:
         self._db.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS {part} USING fts5({_COLUMNS}, {options})")
 
     @contextlib.contextmanager
-    def _moving_to(self, mark: Mark) -> Iterator[None]:
+    def _moving_to(self, mark: LastIndexed) -> Iterator[None]:
         """A transaction that ends with the index at `mark`."""
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")

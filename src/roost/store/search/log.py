@@ -9,7 +9,7 @@ from roost.core import events as e
 from roost.core.trees import Tree
 from roost.core.turns import covers
 from roost.store.queries import Queries
-from roost.store.search.index import Mark
+from roost.store.search.index import LastIndexed
 from roost.store.turns import TurnRows
 
 _KEPT = "+agent_id NOT IN (SELECT id FROM agents WHERE erasing)"
@@ -59,25 +59,25 @@ class SearchedLog:
         self._db = within._db
         self.last_seq = within.last_seq
 
-    def has(self, mark: Mark) -> bool:
+    def has(self, mark: LastIndexed) -> bool:
         """Whether an index with this mark was made from this log."""
         (time,) = self._db.execute("SELECT time FROM events WHERE seq = ?", (mark.seq,)).fetchone() or (0,)
         is_back = self._db.execute("SELECT 1 FROM agents WHERE id = ? AND NOT erasing", (mark.erased,)).fetchone()
         return time == mark.time and not is_back
 
-    def ahead(self, mark: Mark, events: int) -> Mark:
+    def ahead(self, mark: LastIndexed, events: int) -> LastIndexed:
         """Returns the mark that is so many events further on, or at the end of the log."""
         sql = f"SELECT max(seq), time FROM (SELECT seq, time FROM events WHERE seq > ? AND {_KEPT} ORDER BY 1 LIMIT ?)"
         seq, time = self._db.execute(sql, (mark.seq, events)).fetchone()
-        return Mark(seq, time, mark.erased) if seq else mark
+        return LastIndexed(seq, time, mark.erased) if seq else mark
 
-    def without(self, mark: Mark, agent_id: str) -> Mark:
+    def without(self, mark: LastIndexed, agent_id: str) -> LastIndexed:
         """Returns a mark that covers as much, at an event that will outlast the erasure of this agent."""
         sql = f"SELECT seq, time FROM events WHERE seq <= ? AND {_KEPT} ORDER BY seq DESC LIMIT 1"
         seq, time = self._db.execute(sql, (mark.seq,)).fetchone() or (0, 0)
-        return Mark(seq, time, agent_id)
+        return LastIndexed(seq, time, agent_id)
 
-    def between(self, after: Mark, until: Mark) -> Iterator[tuple[int, str, e.EventData]]:
+    def between(self, after: LastIndexed, until: LastIndexed) -> Iterator[tuple[int, str, e.EventData]]:
         """Yields the seq, the agent's id and the data of the events that may have something to find."""
         sql = f"SELECT seq, agent_id, type, data FROM events WHERE seq > ?1 AND seq <= ?2 AND {_SEARCHED} AND {_KEPT}"
         for seq, agent_id, kind, data in self._db.execute(f"{sql} ORDER BY seq", (after.seq, until.seq)):

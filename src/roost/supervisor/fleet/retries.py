@@ -33,8 +33,8 @@ def retry(
         message = lookup.message(db, heapq.heappop(due)[1])
         if message.retry_id:
             continue
-        standing = (races.in_place_of(db, earlier) for earlier in db.dependencies(message.id))
-        after = [_successor(db, earlier) for earlier in standing if earlier]
+        remaining = (races.in_place_of(db, earlier) for earlier in db.dependencies(message.id))
+        after = [_successor(db, earlier) for earlier in remaining if earlier]
         if blocker := _blocker(db, after):
             if any(message.id == one.id for one in named):
                 why = f"{message.agent} comes after {blocker.agent}, which ended {blocker.status}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from roost.core.races import Standing
+from roost.core.races import AttemptResult
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.totals import totals_of
@@ -15,7 +15,7 @@ def ranked(db: Queries, attempts: Sequence[AgentRow]) -> list[AgentRow]:
 
     def order(agent: AgentRow) -> tuple[float, ...]:
         work = agent.work
-        standing = Standing(
+        result = AttemptResult(
             has_won=agent.id == winner_id,
             ended_ok=agent.outcome == "ok" and not db.heads(agent.id),
             check=check_of(db, agent, work.commit if work else None),
@@ -23,7 +23,7 @@ def ranked(db: Queries, attempts: Sequence[AgentRow]) -> list[AgentRow]:
             lines=work.added + work.removed if work else 0,
             cost_usd=totals_of(db, agent.id).cost_usd,
         )
-        return agent.removed_at is not None and agent.id != winner_id, *standing.order()
+        return agent.removed_at is not None and agent.id != winner_id, *result.order()
 
     winner_id = winner.id if attempts and (winner := races.winner_of(db, attempts[0])) else None
     return sorted(attempts, key=order)

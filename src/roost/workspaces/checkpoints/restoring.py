@@ -13,10 +13,10 @@ from roost.workspaces import agent_branch, setup_marks
 from roost.workspaces.checkpoints.saving import Directory, save, usual_mode
 from roost.workspaces.checkpoints.store import Modes, mode_key
 from roost.workspaces.git import Git, nul_joined, shown, summarize_paths, temporary_index
-from roost.workspaces.requests import Restore, Restored
+from roost.workspaces.requests import Restore, RestoreReport
 
 
-async def restore(directory: Directory, request: Restore, set_aside: str) -> Restored:
+async def restore(directory: Directory, request: Restore, set_aside: str) -> RestoreReport:
     """Gives the files in which two checkpoints differ their content in the new one, and touches no others.
 
     It first saves what is there, and refuses to replace anything that no checkpoint holds. In a worktree, files that
@@ -58,7 +58,7 @@ async def restore(directory: Directory, request: Restore, set_aside: str) -> Res
             await agent_branch.reset(directory.repository, site.tree, request.heads)
         if request.is_committed:
             await setup_marks.mark_all(directory.repository, site.tree)
-    return Restored(summarize_paths(uncovered), summarize_paths(edited), summarize_paths(kept), set_aside)
+    return RestoreReport(summarize_paths(uncovered), summarize_paths(edited), summarize_paths(kept), set_aside)
 
 
 def _is_a_rule_file(name: str) -> bool:

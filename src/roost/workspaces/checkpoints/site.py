@@ -14,7 +14,7 @@ from roost.workspaces import bundles, places
 from roost.workspaces.checkpoints import restoring, saving
 from roost.workspaces.checkpoints.store import CheckpointStore
 from roost.workspaces.git import explained
-from roost.workspaces.requests import Checkpoint, Restore, Restored, SaveCheckpoint, Site
+from roost.workspaces.requests import Checkpoint, Restore, RestoreReport, SaveCheckpoint, Site
 from roost.workspaces.transfer import GitWorker, bad_response, transfer
 
 
@@ -87,7 +87,7 @@ class AgentSite:
 
     async def restore(
         self, old: str, new: str, heads: Sequence[str], set_aside: str, *, is_committed: bool = False
-    ) -> Restored:
+    ) -> RestoreReport:
         async with self.store() as store, self._stores.locks.worktree(self.root):
             if not (worker := self._worker):
                 request = Restore(self._site, store.path, old, new, list(heads), is_committed)

@@ -1,6 +1,6 @@
 """Works out what a rewind would change, and refuses one that cannot be done. It changes no file of the agent's."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -26,10 +26,17 @@ class RewindRequest(NamedTuple):
     """Which turn to go to, and with which halves. With no turn, the last one is undone: of `chat`, if that is given."""
 
     to: int | None
-    files: bool
-    conversation: bool
+    only: Literal["files", "conversation"] | None
     chat: str | None
     key: str
+
+    @property
+    def files(self) -> bool:
+        return self.only != "conversation"
+
+    @property
+    def conversation(self) -> bool:
+        return self.only != "files"
 
 
 class _Move(NamedTuple):
@@ -84,6 +91,7 @@ class RewindPlanner:
         back = next((turn for turn in reversed(history.turns) if _is_live(turn, history.undone, request)), None)
         result = Rewind(
             agent=agent.name,
+            summary=turns.summary(undone, redone, request.only),
             undone=undone,
             redone=redone,
             back=back.number if back else 0,

@@ -121,7 +121,9 @@ class Rewinds:
         except RoostError as error:
             ended = e.RewindEnded(seq, code=error.code, error=await self._take_back(agent, plan, error))
         else:
-            ended = e.RewindEnded(seq, (*warnings, *await self._rewind_memory(agent, plan.rewound)))
+            ended = e.RewindEnded(
+                seq, plan.result["summary"], (*warnings, *await self._rewind_memory(agent, plan.rewound))
+            )
             events += filter(None, (plan.rewound, plan.session, plan.note))
             if everything := (*plan.result["warnings"], *ended.warnings):  # whoever asked may be gone by now
                 events.append(e.AgentWarned(everything))
@@ -189,11 +191,11 @@ def _record(db: Transaction, agent: AgentRow, events: list[e.EventData]) -> None
     last = (now := db.agent(agent.id)) and now.last_ended
     for message in {one.id: one for one in messages_after(db, agent.id) if one.status == "queued"}.values():
         after = db.dependencies(message.id)
-        standing = [one.id for one in after if one.agent_id != agent.id or not db.is_undone(one.id)]
-        if len(standing) == len(after):
+        remaining = [one.id for one in after if one.agent_id != agent.id or not db.is_undone(one.id)]
+        if len(remaining) == len(after):
             continue
         if last:
-            db.emit(message, e.DependenciesChanged(tuple(dict.fromkeys([*standing, last]))))
+            db.emit(message, e.DependenciesChanged(tuple(dict.fromkeys([*remaining, last]))))
         why = dependencies.settle(db, message) if last else f"it was to come after {agent.name}, whose work is undone"
         if why:
             endings.cancel(db, message.id, why, cause="dependency")

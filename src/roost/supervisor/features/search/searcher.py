@@ -18,7 +18,7 @@ from roost.core.views import Found, Hit
 from roost.home.layout import Home, file_error
 from roost.store import database
 from roost.store.queries import Queries
-from roost.store.search.index import IN_MEMORY, Document, Index, Mark, Query, discard, is_unusable
+from roost.store.search.index import IN_MEMORY, Document, Index, IndexQuery, LastIndexed, discard, is_unusable
 from roost.store.search.log import FoundEvent, SearchedLog
 from roost.store.search.words import Terms
 from roost.supervisor.features.search import contents
@@ -77,7 +77,7 @@ class Searcher:
             raise file_error(error, f"delete {self._home.search_index}", "delete it by hand") from None
 
     def find(self, text: str, file: str | None, agent_id: str | None, limit: int, for_a_caller: bool) -> Found:
-        query = Query(Terms(text), contents.spellings_of(file) if file else (), agent_id, for_a_caller)
+        query = IndexQuery(Terms(text), contents.spellings_of(file) if file else (), agent_id, for_a_caller)
         if not (query.terms or query.paths):
             return Found([])
 
@@ -126,13 +126,13 @@ class Searcher:
                 raise sqlite3.DatabaseError("it belongs to another log")
             return job(events, index)
 
-    def _store(self, events: SearchedLog, index: Index, end: Mark) -> None:
+    def _store(self, events: SearchedLog, index: Index, end: LastIndexed) -> None:
         disk = os.statvfs(self._home.path)
         if disk.f_bavail * disk.f_frsize < _SPARE_BYTES:
             raise OSError(errno.ENOSPC, "the disk is almost full")
         index.add(self._documents(events, index.mark(), end), end)
 
-    def _documents(self, events: SearchedLog, after: Mark, until: Mark) -> Iterator[Document]:
+    def _documents(self, events: SearchedLog, after: LastIndexed, until: LastIndexed) -> Iterator[Document]:
         for seq, agent_id, data in events.between(after, until):
             if said := contents.said_in(data):
                 shown = said.for_a_caller
@@ -145,7 +145,7 @@ class Searcher:
         owner_id = root.removeprefix(self._home.agent_dir("")).partition("/")[0]  # a child may work in its parent's
         return contents.tops_of(root, events.tree_of(agent_id) or events.tree_of(owner_id))
 
-    def _hits(self, events: SearchedLog, found: Iterator[FoundEvent], query: Query) -> Iterator[Hit]:
+    def _hits(self, events: SearchedLog, found: Iterator[FoundEvent], query: IndexQuery) -> Iterator[Hit]:
         """Yield a hit for each event that may be shown, except for one that repeats another of the same message."""
         seen: set[tuple[str, str, int]] = set()
         for event in found:
@@ -168,7 +168,7 @@ class Searcher:
                 undone=events.is_undone(event),
             )
 
-    def _changed(self, events: SearchedLog, event: FoundEvent, query: Query) -> str:
+    def _changed(self, events: SearchedLog, event: FoundEvent, query: IndexQuery) -> str:
         """List the paths of a checkpoint that were asked for."""
         if not isinstance(saved := event.data, e.CheckpointSaved):
             return ""

@@ -195,6 +195,8 @@ function notice({ type, data }) {
       return line("check", "What came before is now in its memory.");
     case "work.merged":
       return line("branch", `Merged into ${data.target} as \`${data.commit.slice(0, 8)}\`.`);
+    case "rewind.ended":
+      return data.summary && line("retry", `Rewound: ${data.summary}.`);
     case "program.exited":
       return line("stopped", data.detail);
     case "agent.stopped":
