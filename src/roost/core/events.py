@@ -452,6 +452,13 @@ class CheckpointSaved(EventData, frozen=True):
     paths: tuple[str, ...] = ()  # the first of them; a renamed file is there under both names
 
 
+class CheckpointPaused(EventData, frozen=True):
+    """The workspace was saved as a turn began to wait, for a person or for a service."""
+
+    type = "checkpoint.paused"
+    commit: str
+
+
 class CheckpointFailed(EventData, frozen=True):
     """The workspace could not be saved, so the turn's changes to it cannot be undone."""
 
@@ -490,7 +497,6 @@ class FileRestore(msgspec.Struct, frozen=True):
 
     old: CheckpointSaved
     new: CheckpointSaved  # with no `heads`, the branch stays where it is
-    is_committed: bool = False  # the first of those heads has all of the work, so any other file is one of `setup`'s
 
 
 class RewindDue(EventData, frozen=True):

@@ -31,6 +31,14 @@ def covers(spans: Spans, chat: str | None, seq: int | None) -> bool:
     return any(span.chat == chat and span.first <= (seq or 0) <= span.last for span in spans)
 
 
+def overlapped_by(turns: Sequence[NumberedTurn], turn: NumberedTurn) -> NumberedTurn:
+    """Returns the first turn that has to be undone with this one: a chat goes on while a turn waits for a child."""
+    for other in reversed(turns[: turn.number]):
+        if other.chat == turn.chat and (other.ended or 0) > turn.started:
+            turn = other
+    return turn
+
+
 def without_turn(spans: Spans, turn: NumberedTurn, now: int) -> Spans:
     """Returns the spans that also undo this turn, and all that has followed it in its chat."""
     kept = (span for span in spans if span.chat != turn.chat or span.first < turn.started)

@@ -40,6 +40,14 @@ class TurnRows:
         row = self._db.execute(f"{sql} ORDER BY turn DESC LIMIT 1", (agent_id,)).fetchone()
         return self.checkpoint_at(row[0]) if row else None
 
+    def last_commit_with_checkpoint(self, agent_id: str) -> str | None:
+        """Returns the commit that saved the last turn that has a checkpoint, and is not undone."""
+        which = f"agent_id = ? AND turn NOTNULL AND after_seq AND NOT {WORK_IS_UNDONE}"
+        row = self._db.execute(
+            f"SELECT work_commit FROM messages WHERE {which} ORDER BY turn DESC LIMIT 1", (agent_id,)
+        ).fetchone()
+        return row[0] if row else None
+
     def roots(self, agent_id: str) -> list[str]:
         """Returns the directories that the agent has checkpoints of."""
         sql = "SELECT DISTINCT json_extract(data, '$.root') FROM messages JOIN events ON events.seq = before_seq"

@@ -200,7 +200,7 @@ class Supervisor:
         ]
         before_writing = partial(save_first_checkpoint, checkpoints)
         services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, redactor, before_writing)
-        runner = TurnRunner(services, steps, drivers, intake, commands)
+        runner = TurnRunner(services, steps, drivers, intake, commands, checkpoints)
         self._scheduler = scheduler = Scheduler(home, store, workers, drivers, runner, Slots(source), outages)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
 
@@ -221,8 +221,19 @@ class Supervisor:
             provisioner,
             due,
         )
+        self.search = Search(home, store, feed, redactor)
         self.trash = Trash(
-            home, store, templates, workers, statuses, self.agents, worktrees, provisioner, due, only_copies
+            home,
+            store,
+            templates,
+            workers,
+            statuses,
+            self.agents,
+            worktrees,
+            provisioner,
+            due,
+            only_copies,
+            self.search,
         )
         self.inbox = Inbox(home, store, source, resolver, redactor, statuses, self.agents, cancellations, worktrees)
         self.requests = Requests(store, redactor, statuses)
@@ -252,7 +263,6 @@ class Supervisor:
         )
         self.pulls = Pulls(store, worktrees, self._new_pull_requests)
         self.snapshots = Snapshots(home, store, environments, resolver, redactor, worktrees, statuses, blueprints)
-        self.search = Search(home, store, feed, redactor, self.trash)
         self._fallback_keys = FallbackKeys(store, keyring, outages)
         self.outbound = Outbound(source, self._new_manager)
         self.retention = Retention(source, self._new_sweep)

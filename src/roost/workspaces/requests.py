@@ -98,7 +98,6 @@ class Restore(msgspec.Struct, tag="Restore"):
     old: str
     new: str
     heads: list[str]  # where a worktree's branch is to be, and what is being merged into it; none to leave it
-    is_committed: bool  # the first of them has all of the work, and the other files are those of `setup`
 
 
 GitRequest = Compare | FetchCommits | Save | MergeIn | CheckOut | MarkSetup | CheckFilters | SaveCheckpoint | Restore

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from roost.core.paths import holds
 from roost.core.trees import Tree
 from roost.system.background import to_the_end
 from roost.workspaces import gitlinks, scratch_index, setup_files
@@ -40,8 +42,14 @@ async def mark(git: Git, tree: Tree, *, begun: bool, is_new: bool = False) -> No
     await to_the_end(asyncio.to_thread(setup_files.write, git, record))
 
 
-async def mark_all(git: Git, tree: Tree) -> None:
-    """Records that all that is not committed was made by `setup`."""
-    record = await asyncio.to_thread(setup_files.read, git)
-    await to_the_end(asyncio.to_thread(setup_files.write, git, replace(record, before=set())))
-    await mark(git, tree, begun=False)
+async def add(git: Git, names: Collection[str]) -> None:
+    """Records that these files, as they are now, were made by `setup`."""
+    top = git.directory
+    inside = await asyncio.to_thread(
+        lambda: [name for name in names if holds(top, os.path.realpath(os.path.dirname(f"{top}/{name}")))]
+    )
+    if inside:
+        record = await asyncio.to_thread(setup_files.read, git)
+        states = await setup_files.current_states(git, inside, "HEAD", {})
+        record.made |= {os.fsencode(name): state for name, state in states.items()}
+        await to_the_end(asyncio.to_thread(setup_files.write, git, record))

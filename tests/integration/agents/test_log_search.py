@@ -41,6 +41,7 @@ def index_of(roost):
 
 
 def index_has(roost, word):
+    word = word[1:] if word[0] in "abcdef" else word  # FTS5 leaves out a start that it shares with a hash before it
     for file in roost.home.glob(f"{index_of(roost).name}*"):
         with suppress(FileNotFoundError):  # a journal comes and goes
             if word.encode() in file.read_bytes():

@@ -105,6 +105,11 @@ def test_what_setup_made_does_not_become_the_forks_work(roost, repo):
     assert [file.path for file in roost.fleet.diff("b").files] == ["one"]
     assert roost.fleet.fork("a", 0).work == "none"
 
+    roost.fleet.create("c", dir=repo, worktree=True, setup="touch made-by-setup")
+    Path(roost.fleet.agent("c").dir, "mine").touch()
+    say(roost, "true", "c")
+    assert [file.path for file in roost.fleet.diff(roost.fleet.fork("c", 0).name).files] == ["mine"]
+
 
 def test_with_no_turn_named_a_fork_has_the_files_as_they_are(roost, repo):
     tree = work(roost, "echo one > one")
@@ -120,6 +125,24 @@ def test_a_fork_of_an_attempt_is_not_merged_with_the_race_but_shares_its_budget(
     assert roost.fleet.fork("r-2", name="f").group is None
     roost.configure('approval = "auto"\n[prices."openai:scripted"]\ninput = 100000\noutput = 1')
     assert "the budget of its race" in say(roost, "true", "f", status="limit").error
+
+
+def test_a_fork_has_the_turns_steering_and_no_memory_of_a_later_turn_that_is_running(roost, repo, tmp_path):
+    (tmp_path / "data").mkdir()
+    (memory := tmp_path / "data/MEMORY.md").write_text("- By hand\n")
+    first = roost.spawn(
+        text="$ touch begun; until test -e go; do sleep 0.05; done", worktree=True, data_dir=tmp_path / "data"
+    )
+    tree = Path(roost.fleet.agent("a").dir)
+    until((tree / "begun").exists)
+    roost.fleet.send("a", "$ echo steered", steer=True)
+    (tree / "go").touch()
+    roost.wait(first.id)
+    roost.fleet.send("a", f"$ echo '- Later' >> {memory}; touch later; sleep 60")
+    until((tree / "later").exists)
+    roost.fleet.fork("a", 1, name="b")
+    say(roost, "true", "b")
+    assert "echo steered" in heard(roost) and "- By hand" in heard(roost) and "- Later" not in heard(roost)
 
 
 def test_only_whole_paths_are_moved_to_the_fork():

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from file_states import files_in
 from harness import until
 from repos import commit, git, init, obedient, say, untouched, work
 from roost import RoostError
-from roost.testing import call
+from roost.testing import Reply, call
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 
@@ -94,7 +95,9 @@ def test_a_persons_edits_in_a_worktree_belong_to_no_turn_and_are_kept_or_set_asi
 
     (warning,) = roost.fleet.rewind("a", 1).warnings
     assert not {"between", "after"} & files_in(tree).keys()
-    git(tree, "apply", re.search(r"`git apply (.*?)`", warning)[1])
+    aside = Path(warning.rpartition(" ")[2])
+    assert files_in(aside / "files").keys() == {"between", "after"}
+    git(tree, "apply", aside / "edits.patch")
     assert (tree / "after").read_bytes() == b"\0mine" and (tree / "between").read_text() == "mine\n"
 
     say(roost, "echo three > three")
@@ -125,6 +128,76 @@ def test_in_a_checkout_only_the_agents_lines_are_undone_and_the_repository_is_no
     roost.fleet.rewind("a", 1)
     assert text.read_text() == LINES.replace("line 15", "person").replace("line 2\n", "agent\n")
     assert files_in(roost.work / ".git") == repository
+
+
+def test_what_a_person_changes_while_a_turn_waits_for_them_is_not_the_turns(roost):
+    text = roost.work / "text"
+    text.write_text(LINES)
+    edit = call("exec", command="sed -i 's/^line 2$/agent/' text")
+    steps = edit, call("ask_user", question="Well?"), call("exec", command="touch later"), "Done."
+    asked = roost.run(*steps)
+    text.write_text(text.read_text().replace("line 15", "person"))
+    (roost.work / "mine").touch()
+    roost.fleet.answer(asked.request, "Go on.")
+    roost.wait(asked.id)
+    assert roost.fleet.rewind("a").files == ["later", "text"] and text.read_text() == LINES.replace("line 15", "person")
+
+    asked = roost.wait(roost.fleet.send("a", "again").id)
+    text.write_text(text.read_text().replace("agent", "also mine"))
+    roost.fleet.answer(asked.request, "Go on.")
+    assert "edited while it waited" in roost.wait(asked.id).warnings[0]
+    assert "edited while it waited" in refusal(roost.fleet.rewind, "a")
+
+
+def test_undoing_a_turn_that_a_restart_interrupted_warns_of_it(roost):
+    waiting = roost.spawn(call("exec", command="touch begun; until test -e go; do sleep 0.05; done"), "Done.")
+    until((roost.work / "begun").exists)
+    roost.kill_supervisor()
+    (roost.work / "go").touch()
+    roost.wait(waiting.id)
+    assert "the supervisor was down during turn 1" in roost.fleet.rewind("a").warnings[0]
+
+
+def test_a_turn_that_only_read_has_the_edits_made_before_it(roost, repo):
+    tree = work(roost, "echo one > one")
+    commit(tree, mine="by hand")
+    roost.model.inject("I only read.")
+    say(roost, "nothing")
+    say(roost, "echo three > three")
+    assert roost.fleet.rewind("a", 2).files == ["three"]
+
+
+def test_a_turn_is_undone_together_with_one_that_waited_for_its_child_meanwhile(roost, repo):
+    def script(request):
+        if request.prompt == "go":
+            return [call("exec", command="touch one"), call("spawn", task="slow", child="kid"), "Waiting."][
+                request.step
+            ]
+        return obedient(request) if request.prompt.startswith("$") else Reply("Found.", hold=found)
+
+    roost.model.script, found = script, threading.Event()
+    first = roost.spawn(worktree=True)
+    until(lambda: roost.fleet.result(first.id).waiting_on == "its child kid")
+    say(roost, "touch two")
+    found.set()
+    roost.wait(first.id)
+    rewound = roost.fleet.rewind("a")
+    assert (rewound.undone, rewound.files, roost.fleet.agent("a").work) == ([1, 2], ["one", "two"], "none")
+    assert roost.fleet.rewind("a", rewound.back).redone == [1, 2]
+
+
+def test_merged_work_cannot_be_undone_though_another_undo_had_committed_it_again(roost, repo):
+    work(roost, "echo one > one")
+    say(roost, "echo side > side", chat="side")
+    roost.fleet.rewind("a", chat="main")
+    assert roost.fleet.merge("a").files == ["side"]
+    assert "turn 2 of a is on main already" in refusal(roost.fleet.rewind, "a")
+
+
+def test_what_setup_made_is_no_work_again_once_a_change_to_it_is_undone(roost, repo):
+    work(roost, "echo more >> made", setup="echo x > made")
+    roost.fleet.rewind("a", 0)
+    assert roost.fleet.agent("a").work == "none"
 
 
 def test_files_come_back_as_they_were_on_disk_whatever_git_would_make_of_them(roost, repo):
@@ -282,6 +355,7 @@ def test_dependants_become_stale_and_a_dependant_forgets_the_work_that_it_loses(
     say(roost, "true", name="b", after=["a"])
     roost.fleet.rewind("a")
     assert roost.fleet.agent("b").work == "stale"
+    assert "merged in for that turn: the work of a; `roost rewind b --to 1`" in roost.fleet.rewind("b").warnings[0]
     roost.fleet.rewind("b", 1)
     assert not (tree / "one").exists() and roost.fleet.agent("b").work == "unmerged"
     assert roost.fleet.merge("b").parents == [] and not (repo / "one").exists()

@@ -58,8 +58,9 @@ class Trash:
         provisioner: Provisioner,
         due: DueWork,
         only_copies: OnlyCopies,
+        copies: Copies,
     ) -> None:
-        self.copies: Copies | None = None
+        self._copies = copies
         self._home = home
         self._store = store
         self._templates = templates
@@ -172,15 +173,13 @@ class Trash:
 
     async def scrub(self) -> None:
         """Remove the last traces of the agents that have been erased."""
-        if self.copies:
-            await self.copies.scrub()
+        await self._copies.scrub()
 
     async def _finish_erasing(self, agent_id: str, *, scrub: bool) -> None:
         """Delete an agent's files and rows. Its own row goes last, so that this resumes after a crash."""
         if agent := await self._store.read(lambda db: db.agent(agent_id)):
             await self._worktrees.erase(agent)
-            if self.copies:
-                await self.copies.erase(agent_id)
+            await self._copies.erase(agent_id)
             if scrub:
                 await self.scrub()
             while await self._store.write(lambda db: Aging(db).erase_more(agent_id)):

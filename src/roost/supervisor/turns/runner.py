@@ -16,6 +16,7 @@ from roost.supervisor.turns.drivers import Drivers
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
 from roost.supervisor.turns.steps import TurnStep
 from roost.supervisor.turns.turn import RunningTurn, TurnServices
+from roost.supervisor.work.checkpoints import Checkpoints
 from roost.supervisor.work.intake import Intake
 from roost.supervisor.workers.jobs import discard_uncollected
 from roost.system.clock import AwakeClock
@@ -35,6 +36,7 @@ class TurnRunner:
         drivers: Drivers,
         intake: Intake,
         commands: SetupAndCheck,
+        checkpoints: Checkpoints,
     ) -> None:
         self._services = services
         self._home = services.home
@@ -42,6 +44,7 @@ class TurnRunner:
         self._drivers = drivers
         self._intake = intake
         self._commands = commands
+        self._checkpoints = checkpoints
 
     def new_turn(self, message: MessageRow, clock: AwakeClock) -> RunningTurn:
         return RunningTurn(message, self._services, clock)
@@ -49,13 +52,18 @@ class TurnRunner:
     async def run(self, turn: RunningTurn) -> None:
         """Runs the turn, then the check if one is due. After a crash, only the check may be left."""
         if not turn.message.check_is_due:
-            await self._record(turn, await self._within_limits(turn, self._drive(turn)))
+            outcome = await self._within_limits(turn, self._drive(turn))
+            if _may_wait(outcome) and (events := await self._checkpoints.pause(turn.message_id)):
+                await turn.record(*events)
+            await self._record(turn, outcome)
         if turn.resolved.spec.check or turn.resolved.tree:  # no other turn can make a check due
             message = await turn.read(lambda db: lookup.message(db, turn.message_id))
             if message.check_is_due:
                 await self._record(turn, await self._within_limits(turn, self._check(turn)))
 
     async def _drive(self, turn: RunningTurn) -> TurnOutcome | None:
+        if turn.message.has_checkpoint and (events := await self._checkpoints.resume(turn.message)):
+            await turn.record(*events)
         if outcome := await self._prepare(turn):
             return outcome
         await self._refresh_instructions(turn)
@@ -126,6 +134,10 @@ class TurnRunner:
                 return e.MessageEnded("limit", await _last_text(turn), reached)
             log.exception("the turn for %s crashed", turn.message_id)
             return e.MessageEnded("failed", error=f"a bug in Roost ({type(error).__name__}); see {self._home.log}")
+
+
+def _may_wait(outcome: TurnOutcome | None) -> bool:
+    return not isinstance(outcome, e.MessageEnded) or outcome.outage is not None
 
 
 def _end_turn(db: Transaction, message_id: str, ended: e.MessageEnded) -> None:

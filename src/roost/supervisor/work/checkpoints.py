@@ -2,16 +2,13 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import Awaitable, Callable, Collection
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
-from roost.builtin.memory.files import change_between, read_memory
 from roost.core import events as e
 from roost.core.errors import BlockedError, RoostError
 from roost.core.resolved_spec import ResolvedSpec
@@ -23,6 +20,7 @@ from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.store.turns import TurnRows
 from roost.store.work import Due, WorkRows
+from roost.supervisor.work.memory_edits import MemoryEdits
 from roost.supervisor.work.saves import Saves
 from roost.supervisor.work.worktrees import Worktrees
 
@@ -39,7 +37,7 @@ class Checkpoints:
     """Saves the checkpoints around each turn. A turn goes on if that fails, and says that it cannot be undone."""
 
     def __init__(self, home: Home, store: Store, redactor: Redactor, worktrees: Worktrees, saves: Saves) -> None:
-        self._home = home
+        self.memory = MemoryEdits(home, store, redactor)
         self._store = store
         self._redactor = redactor
         self._worktrees = worktrees
@@ -55,13 +53,46 @@ class Checkpoints:
             return []
         agent_id, resolved = message.agent_id, message.resolved
         last = await self._store.read(lambda db: TurnRows(db).last_checkpoint(agent_id))
-        await asyncio.to_thread(self._keep_memory, message)
+        await self.memory.begin(message)
         try:
             return [await self.save(await self._worktrees.site(agent_id, resolved), agent_id, "before", last)]
         except RoostError as error:
             if isinstance(error, BlockedError) or error.code == "disk_full":
                 raise
             return self._failed("before", error, last)
+
+    async def pause(self, message_id: str) -> list[e.EventData]:
+        """Saves the files of a turn that has begun to wait, so that `resume` can tell what others change meanwhile."""
+        message, before = await self._store.read(lambda db: _first_checkpoint(db, message_id))
+        if not (message and message.awaits_reply and before) or message.resolved.spec.isolated:
+            return []
+        if message.kind_traits.runs_in_worker and not message.request_id:  # only a dialog keeps a program still
+            return []
+        with contextlib.suppress(RoostError):  # it is then as if the turn had not waited
+            site = await self._worktrees.site(message.agent_id, message.resolved, before.root)
+            return [e.CheckpointPaused((await self.save(site, message.agent_id, "after", before)).commit)]
+        return []
+
+    async def resume(self, message: MessageRow) -> list[e.EventData]:
+        """Adds what changed while a turn waited to its first checkpoint, so that it is no part of the turn."""
+        from roost.workspaces.checkpoints.store import Conflict
+
+        paused = await self._store.read(lambda db: _paused_at(db, message))
+        _, before = await self._store.read(lambda db: _first_checkpoint(db, message.id))
+        if not (paused and before):
+            return []
+        try:
+            site = await self._worktrees.site(message.agent_id, message.resolved, before.root)
+            now = await self.save(site, message.agent_id, "after", before)
+            if now.commit != paused:
+                before = replace(before, commit=await site.apply(before.commit, [(paused, now.commit)]))
+        except Conflict:
+            if not message.resolved.tree:  # undoing it would take a person's edits out of their own checkout
+                why = RoostError("conflict", "lines that it had changed were edited while it waited")
+                return self._failed("before", why, None)
+        except RoostError:
+            pass
+        return [before]
 
     async def carry_out(self, due: Due, cancelled: Callable[[int], Awaitable[None]]) -> Callable[[Transaction], object]:
         """Performs a save that is due: the checkpoint after a turn, and then the commit to the agent's branch.
@@ -70,12 +101,16 @@ class Checkpoints:
         """
         await cancelled(due.seq)
         agent, message, before = await self._store.read(lambda db: _read(db, due))
-        if not (agent and message and before):
+        if not (agent and message and (before or agent.resolved.tree)):
             return await self._saves.carry_out(due)
         # A removed agent's volume is released only after this block.
         async with self._worktrees.side_jobs.awake(agent.id):
-            events = [*await self._after(agent, before), *await self._memory_edits(agent, message)]
+            events = await self._after(agent, before) if before else []
+            if change := await self.memory.change_by(agent, message):
+                events.append(e.MemoryEdited(change))
             record_save = await self._saves.carry_out(due)
+            if not before and message.turn and not message.parent_id:
+                events += await self._if_its_branch_has_moved(agent)
         return lambda db: ([db.emit(message, event) for event in events], record_save(db))
 
     async def save(
@@ -116,6 +151,20 @@ class Checkpoints:
         except RoostError as error:
             return self._failed("after", error, before)
 
+    async def _if_its_branch_has_moved(self, agent: AgentRow) -> list[e.EventData]:
+        """Saves a worktree after a turn that only read, unless an earlier checkpoint already stands for it."""
+
+        def has_moved(db: Queries) -> bool:
+            now, tree = db.agent(agent.id), agent.resolved.tree
+            known = TurnRows(db).last_commit_with_checkpoint(agent.id) or (tree and tree.base)
+            return bool(now and now.work and now.work.commit != known)
+
+        with contextlib.suppress(RoostError):  # an earlier one then stands for it all the same
+            if await self._store.read(has_moved):
+                saved = await self.save(await self._worktrees.site(agent.id, agent.resolved), agent.id, "before", None)
+                return [saved, replace(saved, when="after")]
+        return []
+
     async def _with_changes(
         self, resolved: ResolvedSpec, before: e.CheckpointSaved, after: e.CheckpointSaved
     ) -> e.CheckpointSaved:
@@ -135,35 +184,19 @@ class Checkpoints:
         was_said = isinstance(last, e.CheckpointFailed) and last.error == failed.error
         return [failed] if was_said else [failed, e.MessageWarned((f"{NO_UNDO}: {failed.error}",))]
 
-    def _keep_memory(self, message: MessageRow) -> None:
-        """Keeps the text of a built-in agent's memory, which its tools may edit. Blocks."""
-        files = self._home.files(message.agent_id, message.resolved.spec.data_dir)
-        with contextlib.suppress(OSError, ValueError):
-            if not message.kind_traits.runs_in_worker and (text := read_memory(files)):
-                os.makedirs(files.kept, exist_ok=True)
-                self._kept_memory(message).write_text(text, "utf-8")
 
-    async def _memory_edits(self, agent: AgentRow, message: MessageRow) -> list[e.EventData]:
-        files, kept = self._home.files(agent.id, agent.resolved.spec.data_dir), self._kept_memory(message)
+def _first_checkpoint(db: Queries, message_id: str) -> tuple[MessageRow | None, e.CheckpointSaved | None]:
+    turn = TurnRows(db).of_message(message_id)
+    before = TurnRows(db).checkpoint_at(turn.before if turn else None)
+    return db.message(message_id), before if isinstance(before, e.CheckpointSaved) else None
 
-        def names_it(db: Queries) -> bool:
-            calls = db.data_backwards(message, [e.ToolStarted])
-            name = os.path.basename(files.memory)
-            return any(isinstance(call, e.ToolStarted) and name in str(call.arguments) for call in calls)
 
-        def compare() -> e.MemoryChange:
-            with contextlib.suppress(OSError, ValueError):
-                before = kept.read_text("utf-8") if kept.exists() else ""
-                kept.unlink(missing_ok=True)
-                return change_between(self._redactor.mask(before), self._redactor.mask(read_memory(files)))
-            return e.MemoryChange()
-
-        if agent.kind_traits.runs_in_worker or (change := await asyncio.to_thread(compare)) == e.MemoryChange():
-            return []
-        return [e.MemoryEdited(change)] if await self._store.read(names_it) else []  # or else it was someone else
-
-    def _kept_memory(self, message: MessageRow) -> Path:
-        return Path(self._home.files(message.agent_id, None).kept, f"memory-before-{message.id}")
+def _paused_at(db: Queries, message: MessageRow) -> str | None:
+    """Returns the checkpoint from when a turn began to wait, unless its agent may have written since."""
+    for event in db.data_backwards(message, (e.CheckpointPaused, e.CheckpointSaved, e.RequestClosed, e.ToolFinished)):
+        if not isinstance(event, e.RequestClosed) or event.outcome in ("closed", "expired"):  # such as in its terminal
+            return event.commit if isinstance(event, e.CheckpointPaused) else None
+    return None
 
 
 def _read(

@@ -11,7 +11,7 @@ from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.workspaces import agent_branch, setup_marks
 from roost.workspaces.checkpoints.saving import Directory, save, usual_mode
-from roost.workspaces.checkpoints.store import Modes, mode_key
+from roost.workspaces.checkpoints.store import Modes, key_of, path_of
 from roost.workspaces.git import Git, nul_joined, shown, summarize_paths, temporary_index
 from roost.workspaces.requests import Restore, RestoreReport
 
@@ -30,8 +30,8 @@ async def restore(directory: Directory, request: Restore, set_aside: str) -> Res
     planned = await _differences(git, request.old, request.new)
     left = {name: status for name, status in (await _differences(git, now, request.new)).items() if name in planned}
     await asyncio.to_thread(_check_nothing_in_the_way, site.root, left)
-    edited = [name for name, status in (await _differences(git, request.old, now)).items() if status != "D"]
-    edited = [name for name in edited if name in left]  # since the restore was planned
+    since_planned = await _differences(git, request.old, now)
+    edited = [name for name, status in since_planned.items() if status != "D" and name in left]
     await asyncio.to_thread(_set_aside, site.root, set_aside, edited, _copy)
     rules = {name: left.pop(name) for name in list(left) if _is_a_rule_file(name)}
     uncovered: list[str] = []
@@ -48,16 +48,16 @@ async def restore(directory: Directory, request: Restore, set_aside: str) -> Res
         for name in (kept := await _ignored(directory.with_ignore_rules(index), [n for n in left if left[n] == "D"])):
             del left[name]
         await _write(writer, directory, left)
-    old_modes, modes = await store.modes(request.old), await store.modes(request.new)
-    keys = {key for key, _ in old_modes.items() ^ modes.items()} | {mode_key(name) for name in planned}
-    keys.difference_update(map(mode_key, kept))
-    await asyncio.to_thread(_set_modes, site.root, keys, modes)
+    old, new = await store.metadata(request.old), await store.metadata(request.new)
+    keys = {key for key, _ in old.modes.items() ^ new.modes.items()} | {key_of(name) for name in planned}
+    keys.difference_update(map(key_of, kept))
+    await asyncio.to_thread(_set_modes, site.root, keys, new.modes)
     if site.tree and directory.repository:
         await asyncio.to_thread(_set_aside, site.root, set_aside, uncovered, shutil.move)
         if request.heads not in ([], found.heads):
             await agent_branch.reset(directory.repository, site.tree, request.heads)
-        if request.is_committed:
-            await setup_marks.mark_all(directory.repository, site.tree)
+        from_setup = set(map(path_of, new.from_setup)) - (since_planned.keys() - planned.keys())
+        await setup_marks.add(directory.repository, from_setup)
     return RestoreReport(summarize_paths(uncovered), summarize_paths(edited), summarize_paths(kept), set_aside)
 
 
@@ -117,7 +117,7 @@ def _delete(root: str, names: Collection[str], working_directory: str) -> None:
 def _set_modes(root: str, keys: Collection[str], modes: Modes) -> None:
     for key in keys:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
-            path = f"{root}/{os.fsdecode(bytes.fromhex(key))}"
+            path = f"{root}/{path_of(key)}"
             if os.path.realpath(path) == path and stat.S_ISREG(mode := os.lstat(path).st_mode):
                 os.chmod(path, modes.get(key, usual_mode(mode)))
 

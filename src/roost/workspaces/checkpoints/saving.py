@@ -21,7 +21,7 @@ from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.system.disk import write_whole
 from roost.workspaces import changes, scratch_index
-from roost.workspaces.checkpoints.store import CheckpointStore, Modes, mode_key
+from roost.workspaces.checkpoints.store import CheckpointStore, Metadata, Modes, key_of, path_of
 from roost.workspaces.git import Git, nul_joined, shown
 from roost.workspaces.places import git_file
 from roost.workspaces.requests import Checkpoint, Site
@@ -37,7 +37,7 @@ os.umask(_UMASK)
 class _State(msgspec.Struct):
     """What the store's index does not say about the last save."""
 
-    modes: Modes = {}
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
     recent: list[str] = []  # the keys of files that had only just changed
     commit: str | None = None
     checksum: int = 0  # of the index
@@ -112,31 +112,34 @@ async def save(directory: Directory, *, afresh: bool = False, also: Collection[s
     heads = await scratch_index.parents(repository) if repository else []
     await store.create(heads[0] if heads else "", tree.repo if tree else None)
     if not await asyncio.to_thread(os.path.lexists, root):  # its agent may have deleted it
-        return Checkpoint(await store.commit(await store.own.line("mktree"), {}), heads)
+        return Checkpoint(await store.commit(await store.own.line("mktree"), Metadata()), heads)
     began = time.time()
     async with directory.draft_index() as index:
         state = await asyncio.to_thread(_read_state, store, index)
         if tree and not await asyncio.to_thread(os.path.exists, index):
             await _start_from_base(directory, index, tree.base)
-        recent = (os.fsdecode(bytes.fromhex(key)) for key in state.recent)
+        recent = map(path_of, state.recent)
         was_tracked, state.tracked = state.tracked, await asyncio.to_thread(_stamp, repository)
         may_track_more = afresh or state.tracked != was_tracked
         stale, gone, new = await _changes(directory, index, also, afresh=afresh, may_track_more=may_track_more)
-        if not (stale or gone or new or state.recent) and state.commit and state.tracked == was_tracked:
+        made = await scratch_index.left_by_setup(repository, tree, heads) if repository and tree and heads else {}
+        from_setup = sorted(map(key_of, made))
+        is_as_saved = state.tracked == was_tracked and from_setup == state.metadata.from_setup
+        if not (stale or gone or new or state.recent) and state.commit and is_as_saved:
             return Checkpoint(state.commit, heads)
         if len(new) > limits.CHECKPOINT_FILES:
             raise _too_large(root, f"has over {limits.CHECKPOINT_FILES:,} new files")
         found = await asyncio.to_thread(_look_at, root, {*stale, *new, *recent} - gone)
         gone |= {name for name, status in found.items() if not status}
         present = {name: status for name, status in found.items() if status}
-        modes = _with_modes(state.modes, present, gone)
+        metadata = Metadata(_with_modes(state.metadata.modes, present, gone), from_setup)
         changed = sorted(present.keys() & {*stale, *new})
         if sum(present[name].st_size for name in changed) > limits.CHECKPOINT_BYTES:
             raise _too_large(root, f"has over {limits.CHECKPOINT_BYTES // limits.GIB} GiB of new or changed files")
-        if changed or gone or modes != state.modes or not state.commit:
-            state.commit = await store.commit(await _write_tree(directory.git(index), changed, gone), modes)
-        state.modes = modes
-        state.recent = [mode_key(name) for name, status in present.items() if status.st_ctime > began - _CLOCK_S]
+        if changed or gone or metadata != state.metadata or not state.commit:
+            state.commit = await store.commit(await _write_tree(directory.git(index), changed, gone), metadata)
+        state.metadata = metadata
+        state.recent = [key_of(name) for name, status in present.items() if status.st_ctime > began - _CLOCK_S]
         await asyncio.to_thread(_publish, store, state, index)
     assert state.commit
     return Checkpoint(state.commit, heads)
@@ -238,8 +241,8 @@ def _unusual_mode(status: os.stat_result) -> int | None:
 
 
 def _with_modes(modes: Modes, present: dict[str, os.stat_result], gone: Collection[str]) -> Modes:
-    seen = {mode_key(name): _unusual_mode(status) for name, status in present.items()}
-    return {key: mode for key, mode in (modes | seen | dict.fromkeys(map(mode_key, gone))).items() if mode is not None}
+    seen = {key_of(name): _unusual_mode(status) for name, status in present.items()}
+    return {key: mode for key, mode in (modes | seen | dict.fromkeys(map(key_of, gone))).items() if mode is not None}
 
 
 def _too_large(root: str, why: str) -> RoostError:

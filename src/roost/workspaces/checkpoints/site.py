@@ -85,16 +85,14 @@ class AgentSite:
             await store.keep(self._agent_id, commit := await store.apply(onto, steps))
             return commit
 
-    async def restore(
-        self, old: str, new: str, heads: Sequence[str], set_aside: str, *, is_committed: bool = False
-    ) -> RestoreReport:
+    async def restore(self, old: str, new: str, heads: Sequence[str], set_aside: str) -> RestoreReport:
         async with self.store() as store, self._stores.locks.worktree(self.root):
             if not (worker := self._worker):
-                request = Restore(self._site, store.path, old, new, list(heads), is_committed)
+                request = Restore(self._site, store.path, old, new, list(heads))
                 return await to_the_end(restoring.restore(await self._directory(store), request, set_aside))
             async with transfer(worker, self._stores.locks) as exchange:
                 await bundles.write_snapshots(await store.git(), exchange.outgoing, [new], [old])
-                request = Restore(self._site, self._store_in(worker), old, new, list(heads), is_committed)
+                request = Restore(self._site, self._store_in(worker), old, new, list(heads))
                 response = await exchange.ask(request)
             if not response.restored:
                 raise bad_response("it does not say that the files are restored")

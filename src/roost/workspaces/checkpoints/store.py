@@ -8,7 +8,7 @@ worktree's base commit and no others, since the user's `git gc` could take any o
 import asyncio
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,9 +17,10 @@ import msgspec
 from roost.core.trees import Diff
 from roost.system.disk import write_whole
 from roost.workspaces import bundles, changes, history
-from roost.workspaces.git import Git, Streams
+from roost.workspaces.git import Git, Streams, temporary_index
 
-Modes = dict[str, Annotated[int, msgspec.Meta(ge=0, le=0o777)]]  # by path, in hexadecimal since it may not be text
+Key = Annotated[str, msgspec.Meta(pattern=r"^(?:[0-9a-f]{2})+\Z")]  # a path, in hexadecimal since it may not be text
+Modes = dict[Key, Annotated[int, msgspec.Meta(ge=0, le=0o777)]]
 
 _SETTINGS = (
     *("core.fileMode=true", "core.symlinks=true", "core.sparseCheckout=false", "core.splitIndex=false"),
@@ -34,6 +35,7 @@ _IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "Roost"), ("EMAIL", "roost@localhost"), ("DATE", "@1 +0000"))
 }
+_NAMES = ("diff-tree", "-r", "-z", "--no-renames", "--name-only")
 _REFS = "refs/roost/checkpoints"
 
 
@@ -44,8 +46,19 @@ class Conflict(Exception):
         self.files = files
 
 
-def mode_key(path: str) -> str:
+class Metadata(msgspec.Struct, frozen=True):
+    """What a checkpoint's tree cannot say. It is the commit's message."""
+
+    modes: Modes = {}
+    from_setup: list[Key] = []  # the files that are as `setup` left them
+
+
+def key_of(path: str) -> str:
     return os.fsencode(path).hex()
+
+
+def path_of(key: str) -> str:
+    return os.fsdecode(bytes.fromhex(key))
 
 
 @dataclass(frozen=True)
@@ -80,16 +93,16 @@ class CheckpointStore:
             await asyncio.to_thread(write_whole, f"{self.path}/lender", lender.encode(), synced=True)
         await asyncio.to_thread(write_whole, attributes, _AS_ON_DISK, synced=True)
 
-    async def commit(self, tree: str, modes: Modes) -> str:
-        message = msgspec.json.encode(modes, order="sorted")
+    async def commit(self, tree: str, metadata: Metadata) -> str:
+        message = msgspec.json.encode(metadata, order="sorted")
         return await self.own.line("commit-tree", "--no-gpg-sign", tree, feed=message)
 
-    async def modes(self, commit: str) -> Modes:
+    async def metadata(self, commit: str) -> Metadata:
         message = (await self.own.run("cat-file", "commit", commit)).output.partition(b"\n\n")[2]
         try:
-            return msgspec.json.decode(message, type=Modes)
+            return msgspec.json.decode(message, type=Metadata)
         except msgspec.DecodeError:  # an isolated agent may have written it
-            return {}
+            return Metadata()
 
     async def keep(self, agent_id: str, *commits: str) -> None:
         """Holds the commits until the agent is released."""
@@ -111,15 +124,20 @@ class CheckpointStore:
 
     async def lacking(self, commit: str, others: Iterable[str]) -> set[str]:
         """Returns the files that one of the other checkpoints has, and this one has not."""
-        git, added = await self.git(), ("diff-tree", "-r", "-z", "--no-renames", "--name-only", "--diff-filter=A")
+        git, added = await self.git(), (*_NAMES, "--diff-filter=A")
         return {name for other in set(others) - {commit} for name in await git.fields(*added, commit, other)}
 
-    async def write_patch(self, steps: Iterable[tuple[str, str]], file: str) -> None:
-        """Writes the changes from each old checkpoint to its new one, binary files included, for `git apply`."""
-        await asyncio.to_thread(os.makedirs, os.path.dirname(file), exist_ok=True)
-        with await asyncio.to_thread(open, file, "wb") as output:
-            for old, new in steps:
-                await (await self.git()).run("diff-tree", "-p", "--binary", old, new, streams=Streams(output=output))
+    async def write_out(self, steps: Iterable[tuple[str, str]], folder: str) -> None:
+        """Writes the changes from each old checkpoint to its new one, both as a patch and as whole files."""
+        await asyncio.to_thread(os.makedirs, f"{folder}/files", exist_ok=True)
+        async with temporary_index(await self.git()) as git:
+            with await asyncio.to_thread(open, f"{folder}/edits.patch", "wb") as patch:
+                for old, new in steps:
+                    await git.run("diff-tree", "-p", "--binary", old, new, streams=Streams(output=patch))
+                    await git.run("read-tree", new)
+                    names = await git.run(*_NAMES, "--diff-filter=d", old, new)
+                    writer = replace(git, directory=f"{folder}/files").using(GIT_WORK_TREE=f"{folder}/files")
+                    await writer.run("checkout-index", "--force", "-z", "--stdin", feed=names.output)
 
     async def apply(self, onto: str, steps: Iterable[tuple[str, str]]) -> str:
         """Returns `onto` with the changes from each old checkpoint to its new one. Raises Conflict."""
@@ -132,12 +150,12 @@ class CheckpointStore:
             sides = [await history.commit(git, f"{side}^{{tree}}", [old], side) for side in (onto, new)]
             if not (merged := await history.merge(git, *sides)).clean:
                 raise Conflict(merged.conflicts)
-            ours, before, after = [await self.modes(commit) for commit in (onto, old, new)]
+            ours, before, after = [(await self.metadata(commit)).modes for commit in (onto, old, new)]
             changed = {key for key in before.keys() | after.keys() if before.get(key) == ours.get(key)}
             modes = {key: mode for key, mode in ours.items() if key not in changed}
             modes |= {key: mode for key, mode in after.items() if key in changed}
             # Git has not stored those of the merged objects that the lender happens to have.
             wanted = bundles.without_trees([merged.tree], [onto, new])
             await git.run("pack-objects", "--quiet", "--revs", f"{self.path}/objects/pack/pack", feed=wanted)
-            onto = await self.commit(merged.tree, modes)
+            onto = await self.commit(merged.tree, Metadata(modes))
         return onto

@@ -43,24 +43,27 @@ class FilePlanner:
             return None
         now = await self._save_now(history, [new.saved])
         await self._set_edits_aside(history, now, new, spans, warnings)
-        return e.FileRestore(now, new.saved, bool(new.is_committed and history.agent.resolved.spec.setup))
+        return e.FileRestore(now, new.saved)
 
     async def only_their_changes(self, history: History, spans: Spans, warnings: list[str]) -> e.FileRestore | None:
         """Plans to undo and redo what the turns themselves changed, and to keep all else."""
         undone, redone = turns.moved(history.turns, history.undone.files, spans)
         await self._check_not_published(history, undone)
+        by_their_ends = sorted((*undone, *redone), key=lambda turn: turn.ended or 0)
         changes = await self._store.read(
-            lambda db: {turn: saved for turn in (*undone, *redone) if (saved := history.changes_of(db, turn))}
+            lambda db: {turn: saved for turn in by_their_ends if (saved := history.changes_of(db, turn))}
         )
         if not changes:
             return None
         now = await self._save_now(history, [saved for pair in changes.values() for saved in pair])
         new = replace(now, commit=await self._combine(history, now, changes, undone), heads=())
-        if history.agent.resolved.tree:  # only one turn at a time is undone in this way there
-            ((turn, (before, after)),) = changes.items()
+        if history.agent.resolved.tree:  # it only undoes there: the last turn, with any that overlap it
+            (turn, (_, after)), (before, _) = list(changes.items())[-1], changes[min(changes)]
             new = await self._without_its_commits(history, now, new, turn, before, after)
+            warnings += await self._store.read(lambda db: _on_what_was_merged_in(db, history, spans, before))
         elif any(before.heads != after.heads for before, after in changes.values()):
             warnings.append("HEAD moved during those turns, and stays where it is; `git status` shows the difference")
+        warnings += await self._store.read(lambda db: _on_restarts(db, undone))
         return e.FileRestore(now, new)
 
     async def paths(self, history: History, root: str, steps: Iterable[tuple[str, str]]) -> list[str]:
@@ -140,7 +143,7 @@ class FilePlanner:
     async def _set_edits_aside(
         self, history: History, now: e.CheckpointSaved, new: Files, spans: Spans, warnings: list[str]
     ) -> None:
-        """Writes a patch of what is about to be replaced, and was not made by a turn."""
+        """Writes out what is about to be replaced, and was not made by a turn."""
 
         def read(db: Queries) -> list[tuple[str, str]]:
             undone, _ = turns.moved(history.turns, history.undone.files, spans)
@@ -151,11 +154,11 @@ class FilePlanner:
 
         agent, gaps = history.agent, await self._store.read(read)
         if paths := await self.paths(history, now.root, gaps):
-            patch = f"{self._home.agent_dir(agent.id)}/set-aside/{history.now}.patch"
+            folder = f"{self._home.agent_dir(agent.id)}/set-aside/{history.now}"
             async with self._worktrees.checkpoints.of(now.root, agent.resolved.host_environ) as store:
-                await store.write_patch(gaps, patch)
+                await store.write_out(gaps, folder)
             edits = f"the changes to {one_line(', '.join(paths), 300)} that no turn made are set aside"
-            warnings.append(f"{edits}; `git apply {patch}` in {now.root} brings them back")
+            warnings.append(f"{edits}, as whole files and as a patch for `git apply`, in {folder}")
 
     async def _check_not_published(self, history: History, undone: list[NumberedTurn]) -> None:
         """Refuses to undo work that has left the agent's branch, since that would not take it back there."""
@@ -175,7 +178,7 @@ class FilePlanner:
 
 
 def _with_commits(db: Queries, history: History, some: list[NumberedTurn]) -> list[tuple[NumberedTurn, str]]:
-    """Returns the first and the last of these turns that added work to the branch, each with its commit."""
+    """Returns commits that hold the work of the first and the last of these turns that added any to the branch."""
 
     def added_work(turn: NumberedTurn) -> bool:
         try:
@@ -185,4 +188,32 @@ def _with_commits(db: Queries, history: History, some: list[NumberedTurn]) -> li
         return bool(saved and saved[1].files and turn.work_commit not in saved[0].heads)
 
     found = [(turn, turn.work_commit) for turn in some if turn.work_commit and added_work(turn)]
-    return found[:1] + found[1:][-1:]
+    found = found[:1] + found[1:][-1:]
+    # Undoing an earlier turn commits the work of those after it again.
+    rewinds = [one for one in history.rewinds for turn, _ in found[:1] if (turn.ended or 0) < one.as_of]
+    for rewound in (one for one in rewinds if not found[0][0].is_in(one.files)):
+        judged = db.data_since(history.agent.id, rewound.as_of, [e.WorkJudged])[:1]
+        found += [(found[0][0], one.commit) for one in judged if isinstance(one, e.WorkJudged) and one.files]
+    return found
+
+
+def _on_what_was_merged_in(db: Queries, history: History, spans: Spans, before: e.CheckpointSaved) -> list[str]:
+    """Warns of what Roost had merged in ahead of a turn, which undoing only the turn leaves there."""
+    with contextlib.suppress(NoCheckpoint):
+        earlier = history.files_with(db, spans)
+        if earlier and earlier.turn:
+            taken = [work.agent for work in before.earlier if work not in earlier.saved.earlier]
+            kept = [f"the work of {', '.join(taken)}"] * bool(taken) + ["conflicts to resolve"] * bool(before.heads[1:])
+            fix = f"`roost rewind {history.agent.name} --to {earlier.turn.number}` goes back before that"
+            return [f"it still has what was merged in for that turn: {' and '.join(kept)}; {fix}"] * bool(kept)
+    return []
+
+
+def _on_restarts(db: Queries, undone: list[NumberedTurn]) -> list[str]:
+    def went_on_after_one(turn: NumberedTurn) -> bool:
+        events = db.events_after(turn.before or turn.ended or 0, None, db.message(turn.message_id))
+        restarts = (event.payload for event in events if event.type in (e.MessagePaused.type, e.MessageResumed.type))
+        return any(not isinstance(one, e.MessageResumed) or one.after_crash for one in restarts)
+
+    also = "so whatever you changed meanwhile was undone with it"
+    return [f"the supervisor was down during turn {turn.number}, {also}" for turn in undone if went_on_after_one(turn)]

@@ -51,7 +51,6 @@ class _Origin(NamedTuple):
     last: int  # the seq of the last event that the fork gets
     undone: e.Rewound  # what of the source's is not part of the fork
     files: e.CheckpointSaved | None
-    is_committed: bool  # the first head of `files` has all of the work
     warnings: tuple[str, ...] = ()
 
     @property
@@ -147,17 +146,17 @@ class Forks:
 
     async def _as_it_is(self, origin: _Origin) -> _Origin:
         """Saves the source's files as they are now."""
-        agent, is_committed = origin.agent, False
+        agent = origin.agent
         async with self._worktrees.side_jobs.awake(agent.id):
             if agent.resolved.tree:
                 try:
-                    is_committed = bool(await self._saves.save(agent))
+                    await self._saves.save(agent)
                 except RoostError:  # it may be in the middle of a merge, which the fork then is too
                     await self._worktrees.committed_head(agent)
             site = await self._worktrees.site(agent.id, agent.resolved)
             last = await self._store.read(lambda db: TurnRows(db).last_checkpoint(agent.id))
             files = await self._checkpoints.save(site, agent.id, "before", last)
-        return origin._replace(files=files, is_committed=is_committed)
+        return origin._replace(files=files)
 
     def _place_of(self, origin: _Origin) -> dict[str, Any]:
         """Returns the spec fields that give the fork a worktree, or none if its source is in no repository."""
@@ -196,7 +195,11 @@ class Forks:
         if is_given or resolved.spec.kind_traits.runs_in_worker:
             return resolved
         spans = origin.history.undone.conversation, origin.undone.conversation
-        steps = await self._store.read(lambda db: memory.steps_between(db, source.id, *spans))
+        running, steps = await self._store.read(
+            lambda db: (db.running(source.id), memory.steps_between(db, source.id, *spans))
+        )
+        unlogged = [await self._checkpoints.memory.change_by(source, message) for message in running]
+        steps = [*((change, True) for change in unlogged if change), *steps]
         try:
             await asyncio.to_thread(memory.take, files, steps)
         except ValueError as error:
@@ -215,8 +218,7 @@ class Forks:
         start, own = await site.save(None, afresh=True), self._home.agent_dir(new.id)
         commits = {files.commit, *(event.commit for event in events if isinstance(event, e.CheckpointSaved))}
         await site.copy_from(files.root, sorted(commits), f"{own}/checkpoints.bundle")
-        has_setup = origin.is_committed and bool(source.resolved.tree and source.resolved.spec.setup)
-        await site.restore(start.commit, files.commit, files.heads, f"{own}/set-aside", is_committed=has_setup)
+        await site.restore(start.commit, files.commit, files.heads, f"{own}/set-aside")
         if new.resolved.tree and not source.resolved.tree:
             return [f"it also has what you had not committed in {files.root} by then, and would merge that too"]
         return []
@@ -249,15 +251,15 @@ def _origin(db: Queries, name: str, at: int | None) -> _Origin:
     else:
         turn, undone, last = history.current, history.undone, history.now
         if not history.agent.removed_at:  # its files are saved as they are now
-            return _Origin(history, turn, last, undone, None, is_committed=False)
+            return _Origin(history, turn, last, undone, None)
     history = history._replace(turns=[one for one in history.turns if one.ended])
     if not (files := history.files_with(db, undone.files)):
-        return _Origin(history, turn, last, undone, None, is_committed=False)
+        return _Origin(history, turn, last, undone, None)
     warnings: tuple[str, ...] = ()
     if turn and not (turn.after or history.agent.resolved.tree):
         when = f"after turn {files.turn.number}" if files.turn else "before the first turn that wrote"
         warnings = (f"turn {turn.number} only read, so the files are as they were {when}",)
-    return _Origin(history, turn, last, undone, files.saved, files.is_committed or not files.turn, warnings)
+    return _Origin(history, turn, last, undone, files.saved, warnings)
 
 
 def _has_a_capped_run(db: Queries, agent: AgentRow) -> bool:

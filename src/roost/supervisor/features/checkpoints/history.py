@@ -26,7 +26,6 @@ class Files(NamedTuple):
 
     saved: e.CheckpointSaved
     turn: NumberedTurn | None
-    is_committed: bool  # its first head has all of the work
 
 
 class History(NamedTuple):
@@ -79,9 +78,9 @@ class History(NamedTuple):
             if not turn.is_in(undone) and (after := self._saved(db, turn, turn.after)):
                 heads = (turn.work_commit,) if turn.work_commit else after.heads
                 saved = e.CheckpointSaved("after", after.commit, after.root, heads, after.earlier)
-                return Files(saved, turn, is_committed=bool(turn.work_commit))
+                return Files(saved, turn)
         first = next(filter(None, (self._saved(db, turn, turn.before) for turn in self.turns)), None)
-        return Files(first, None, is_committed=False) if first else None
+        return Files(first, None) if first else None
 
     def gaps(self, db: Queries, since: Files, undone: Sequence[NumberedTurn], now: str) -> list[tuple[str, str]]:
         """Returns the checkpoints around each change that was made between these turns, or after the last."""

@@ -92,9 +92,11 @@ def copy_data(source: AgentFiles, fork: AgentFiles, *, only_outputs: bool) -> No
 
 
 def events_until(db: Queries, agent_id: str, last: int) -> list[EventRow]:
-    """Returns the events of the messages that had ended by an event, and those up to it that belong to no message."""
+    """Returns the events of the messages that had ended by `last`, with their steering, and the others up to it."""
     events = [event for event in db.events_after(0, agent_id, None) if event.type in _COPIED]
     ended = {event.message_id for event in events if event.type == e.MessageEnded.type and (event.seq or 0) <= last}
+    joined = ((event, event.payload) for event in events if event.type == e.MessageJoined.type)
+    ended |= {event.message_id for event, data in joined if isinstance(data, e.MessageJoined) and data.host in ended}
     return [event for event in events if (event.message_id in ended if event.message_id else (event.seq or 0) <= last)]
 
 

@@ -88,7 +88,7 @@ class RewindPlanner:
         undone, redone = (
             sorted({turn.number for turn in (*a, *b)}) for a, b in zip(move.files, move.conversation, strict=True)
         )
-        back = next((turn for turn in reversed(history.turns) if _is_live(turn, history.undone, request)), None)
+        back = _last_to_end([turn for turn in history.turns if _is_live(turn, history.undone, request)])
         result = Rewind(
             agent=agent.name,
             summary=turns.summary(undone, redone, request.only),
@@ -122,6 +122,11 @@ class RewindPlanner:
         return at.session if is_another else None, [told]
 
 
+def _last_to_end(some: list[NumberedTurn]) -> NumberedTurn | None:
+    """Returns the turn whose end is the state that all of these have left."""
+    return max((turn for turn in some if turn.chat == some[-1].chat), key=lambda turn: turn.ended or 0, default=None)
+
+
 def _is_live(turn: NumberedTurn, undone: e.Rewound, request: RewindRequest) -> bool:
     """Whether any of the halves that the request is about is not undone."""
     return (request.files and not turn.is_in(undone.files)) or (
@@ -137,6 +142,7 @@ def _move_for(history: History, request: RewindRequest) -> _Move:
         live = (turn for turn in reversed(history.turns) if _is_live(turn, old, request))
         if not (turn := next((turn for turn in live if request.chat in (None, turn.chat)), None)):
             raise RoostError("conflict", f"{name} has no turn to undo; `roost rewind {name} --list` shows its turns")
+        turn = turns.overlapped_by(history.turns, turn)
         halves = (turns.without_turn(spans, turn, history.now) for spans in (old.files, old.conversation))
         new, chat, ends = e.Rewound(history.now, *halves), turn.chat, turn.started
     else:

@@ -150,7 +150,7 @@ class Rewinds:
         site = await self._worktrees.site(agent.id, agent.resolved, new.root)
         folder = f"{self._home.agent_dir(agent.id)}/set-aside/{old.commit[:12]}"
         found, warnings = (
-            await site.restore(old.commit, new.commit, new.heads, folder, is_committed=restore.is_committed),
+            await site.restore(old.commit, new.commit, new.heads, folder),
             [],
         )
         if found.edited:

@@ -34,7 +34,7 @@ _SCRUB_PAUSE_S = 5.0  # after an erasure that nobody has finished with a scrub
 class Search:
     """Answers searches, and decides when the index is brought up to date."""
 
-    def __init__(self, home: Home, store: Store, feed: Feed, redactor: Redactor, trash: Trash) -> None:
+    def __init__(self, home: Home, store: Store, feed: Feed, redactor: Redactor) -> None:
         self._home = home
         self._store = store
         self._feed = feed
@@ -45,7 +45,6 @@ class Search:
         self._scrubbing: asyncio.Task[None] | None = None
         self._due_at = _LAG_EVENTS  # the seq at which there is enough to index
         self._closed = False
-        trash.copies = self
 
     async def start(self) -> None:
         self._feed.listen(self._on_event)
