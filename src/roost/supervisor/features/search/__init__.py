@@ -15,7 +15,6 @@ from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
-from roost.supervisor.fleet.trash import Trash
 from roost.supervisor.log import lookup
 from roost.supervisor.log.feed import Feed
 from roost.system.background import Background
