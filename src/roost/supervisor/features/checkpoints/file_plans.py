@@ -188,13 +188,16 @@ def _with_commits(db: Queries, history: History, some: list[NumberedTurn]) -> li
         return bool(saved and saved[1].files and turn.work_commit not in saved[0].heads)
 
     found = [(turn, turn.work_commit) for turn in some if turn.work_commit and added_work(turn)]
-    found = found[:1] + found[1:][-1:]
+    if not found:
+        return []
+    first, _ = found[0]
+    commits = found[:1] + found[1:][-1:]
     # Undoing an earlier turn commits the work of those after it again.
-    rewinds = [one for one in history.rewinds for turn, _ in found[:1] if (turn.ended or 0) < one.as_of]
-    for rewound in (one for one in rewinds if not found[0][0].is_in(one.files)):
-        judged = db.data_since(history.agent.id, rewound.as_of, [e.WorkJudged])[:1]
-        found += [(found[0][0], one.commit) for one in judged if isinstance(one, e.WorkJudged) and one.files]
-    return found
+    for rewound in history.rewinds:
+        if (first.ended or 0) < rewound.as_of and not first.is_in(rewound.files):
+            judged = db.data_since(history.agent.id, rewound.as_of, [e.WorkJudged])[:1]
+            commits += [(first, one.commit) for one in judged if isinstance(one, e.WorkJudged) and one.files]
+    return commits
 
 
 def _on_what_was_merged_in(db: Queries, history: History, spans: Spans, before: e.CheckpointSaved) -> list[str]:
