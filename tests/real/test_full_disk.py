@@ -78,7 +78,7 @@ def test_a_rewind_that_finds_no_room_changes_nothing(roost):
 
         (work / "ballast").unlink()
         fill(roost.home)
-        assert "space" in roost.cli("rewind", "a", code=1).stderr and (work / "added").exists()
+        assert "the disk is full" in roost.cli("rewind", "a", code=1).stderr and (work / "added").exists()
         (roost.home / "ballast").unlink()
         assert roost.fleet.rewind("a").files == ["added", "large"] and (work / "large").stat().st_size == 500_000
     finally:

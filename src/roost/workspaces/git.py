@@ -32,6 +32,7 @@ _SETTINGS = (
     "diff.autoRefreshIndex=true",
     "i18n.commitEncoding=UTF-8",
 )
+_DISK_FULL = "the disk is full, so free some space"
 _NON_INTERACTIVE = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_EDITOR": ":"}
 # Git's other variables could point it at another repository or index.
 _ALLOWED_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
@@ -107,7 +108,7 @@ class Git:
     def failure(self, command: str, result: GitResult) -> RoostError:
         problem = f"git {command} failed in {shown(self.directory)}: {result.stderr or f'status {result.status}'}"
         if "No space left on device" in result.stderr or "Out of diskspace" in result.stderr:
-            return RoostError("disk_full", problem)
+            return RoostError("disk_full", f"{problem}; {_DISK_FULL}")
         is_unexplained = "unable to write file" in result.stderr  # git gives no cause when it checks a file out
         return RoostError("conflict", problem + "; is the disk full?" * is_unexplained)
 
@@ -141,7 +142,7 @@ def explained() -> Iterator[None]:
     except OSError as error:
         cause = f"cannot use {shown(str(error.filename or 'a file'))}: {error.strerror}"
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise RoostError("disk_full", f"{cause}; free some space") from None
+            raise RoostError("disk_full", f"{cause}; {_DISK_FULL}") from None
         raise RoostError("conflict", f"{cause}; put that right and try again") from None
 
 

@@ -49,6 +49,7 @@ def campaign(chosen, roost):
     roles = [role for role in roles if role.name != BOXED or "DOCKER_HOST" in roost.env]
     plan, ledger = Plan(Random(chosen.seed), roles, chosen.messages), Ledger(roost.work / "ledger")
     roost.model.script = Model(chosen.seed, plan, ledger)
+    roost.fleet.search("anything")  # SQLite keeps the descriptor of a closed connection for the next one
     at_first, _ = leftovers.descriptors_of_supervisor(roost)
     agents = plan.set_up(roost, os.environ.get("BENCHMARK_BASE_IMAGE"))
     person = Person(roost.fleet, plan, ledger, chosen.patience)

@@ -16,7 +16,7 @@ def descriptors_of_supervisor(roost):
 
 
 def after_stopping_all(roost, at_first):
-    """Only the supervisor may be left, with no more descriptors than one that has done nothing."""
+    """Only the supervisor may be left, with no more descriptors than one that has only searched."""
     supervisor = roost.fleet.up().pid
     roost.fleet.batch("stop", [agent.name for agent in roost.fleet.agents()])
 
