@@ -80,7 +80,8 @@ def test_a_clone_is_private_and_its_work_is_diffed_checked_and_merged(roost, rep
     assert git(repo, "log", "-2", "--format=%an", "roost/a") == "Ann\nAnn"
     assert changed(roost) == {}
     assert roost.fleet.status().workers == 0
-    assert not [*clone.parent.glob("home/.roost-*"), *clone.parent.glob("outputs/git-*")]
+    left = [*clone.parent.glob("home/.roost-*"), *clone.parent.glob("outputs/git-*")]
+    assert [path.name for path in left] == [".roost-checkpoints"]  # so that the next one sends only what is new
 
     roost.cli("start", "a")
     tell(roost, "echo 4 >> notes")
