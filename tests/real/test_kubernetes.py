@@ -202,9 +202,9 @@ def test_a_pod_that_is_deleted_evicted_or_out_of_memory_is_reported_and_replaced
 
     # Under cgroups v1 the kernel ends only the biggest process, which has to be the worker.
     hogs = "for i in $(seq 40); do { head -c 5M /dev/zero; sleep 60; } | tail & done; wait"
-    interrupted(roost, roost.fleet.send("a", hogs).id, "ran out of memory; raise memory_limit, which is 128m")
-    message = roost.fleet.send("a", "cat ~/ran").id
+    hogging, message = roost.fleet.send("a", hogs).id, roost.fleet.send("a", "cat ~/ran").id
     shown(roost, "blocked", "its pod ran out of memory")
+    interrupted(roost, hogging, "ran out of memory; raise memory_limit, which is 128m")
     assert reply(roost, message) == "once\nonce" == (home / "ran").read_text().strip()
 
 

@@ -58,7 +58,7 @@ def test_run_in_a_repository_gets_a_clone_whose_work_is_passed_on_merged_and_arc
     assert roost.fleet.merge("b").status == "merged"
     assert (roost.work / "twin").read_bytes() == (roost.work / "big").read_bytes()
     assert (roost.work / "twin").stat().st_size == 3000000
-    assert tell(roost, "ls -A ~ ../outputs", "b").split()[-1] == ".roost"  # nothing is left of the merge
+    assert tell(roost, "ls -A ~ ../outputs", "b").split()[-2:] == [".roost", ".roost-checkpoints"]  # none of the merge
 
     tell(roost, "echo new > latest; echo noise > build.log")
     roost.fleet.snapshot("a", roost.outside / "a.tgz")
@@ -129,7 +129,8 @@ def test_a_supervisor_that_dies_while_it_fills_a_volume_fills_it_again(roost, na
     until(lambda: any((namespace.volume(claim) / place / "workspace/part0").exists() for place in (".roost-draft", "")))
     kill(supervisor)
     assert roost.wait(receipt.id).status == "ok"
-    assert roost.model.requests[-1].results[0].split()[:-3] == [str(2**25), ".roost-volume", "home", "workspace"]
+    size, *on_the_volume = roost.model.requests[-1].results[0].split()[:-3]
+    assert (int(size), on_the_volume) == (2**25, [".roost-volume", "home", "outputs", "workspace"])
 
 
 def test_the_work_comes_along_when_the_runtime_changes(roost, namespace):

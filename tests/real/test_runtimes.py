@@ -221,7 +221,9 @@ def test_a_kill_in_the_middle_of_a_command(request, roost, runtime, workspace, v
     assert roost.wait(receipt.id).status == "ok"
     assert ("may have taken effect" if victim == "worker" else "finished") in roost.model.requests[-1].results[0]
     assert (files / "runs").read_text() == "x\n"
-    assert len(roost.events("worker.started")) == 1
+    is_replaced = victim == "worker" and runtime in ("sandbox", "docker", "kubernetes")  # to save the turn's files
+    assert len(roost.events("worker.started")) == 1 + is_replaced
+    assert [event.data["when"] for event in roost.events("checkpoint.saved")] == ["before", "after"]
 
 
 @isolated

@@ -94,7 +94,8 @@ class WorkspaceSteps:
         await turn.retrying(lambda: replies.save(self._store, message_ids, outputs))
 
     async def _await_due_work(self, turn: RunningTurn) -> None:
-        with turn.waiting("its earlier work to be saved, merged or rewound"):
+        cause = f"; before that, {mishap}" if (mishap := turn.mishap()) else ""  # saving may need a new worker
+        with turn.waiting(f"its earlier work to be saved, merged or rewound{cause}"):
             await self._due.finished([turn.agent_id])
 
     async def _take_in_dependencies(self, turn: RunningTurn) -> None:
