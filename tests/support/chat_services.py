@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from harness import until
+from stored_secrets import files_with
 
 DROP = "drop"
 SECRET = "dummy-signing-secret"  # of a webhook
@@ -330,5 +331,4 @@ def _user(number):
 
 def leaks(roost, *tokens):
     """The files of the home that hold one of these."""
-    files = (path for path in roost.home.rglob("*") if path.is_file())
-    return [path.name for path in files if any(token.encode() in path.read_bytes() for token in tokens)]
+    return [path.name for token in tokens for path in files_with(token, roost.home)]

@@ -2,9 +2,11 @@
 
 import base64
 import contextlib
+import os
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import repos
 from paths import FAKES
@@ -19,8 +21,12 @@ def run(command):
 
 
 def files_with(text, *directories):
-    files = (path for directory in directories for path in directory.rglob("*") if path.is_file())
-    return [path for path in files if text.encode() in path.read_bytes()]
+    """A checkpoint may be under way, so git's temporary files and folders may go while they are looked at."""
+    found = []
+    for path in (Path(parent, name) for top in directories for parent, _, names in os.walk(top) for name in names):
+        with contextlib.suppress(FileNotFoundError):
+            found += [path] if path.is_file() and text.encode() in path.read_bytes() else []
+    return found
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from harness import alive, kill, until
 from paths import FAKES
 from roost import RoostError
 from roost.testing import call
+from stored_secrets import files_with
 from tool_turns import create, finish, turn, worker_pid
 
 FAKE = str(FAKES / "mcp_server.py")
@@ -116,7 +117,7 @@ def test_a_failed_server_is_reported_alone_and_tried_again(roost):
         assert warning.startswith(f"MCP server {name} is unavailable") and cause in warning
     assert http.seen == ("/tangerine-42", "Bearer tangerine-42")
     assert second.results == [*first.results, "echo {}"] and len(second.warnings) == 7
-    assert not [file for file in roost.home.rglob("*") if file.is_file() and b"tangerine" in file.read_bytes()]
+    assert not files_with("tangerine", roost.home)
 
 
 def test_a_change_applies_from_the_next_turn_and_a_bad_one_takes_nothing_away(roost):

@@ -23,6 +23,7 @@ from roost.core.spec import Spec
 from roost.core.tools import WebFetch
 from roost.credentials.keys import Keyring
 from roost.testing import Reply, call
+from stored_secrets import files_with
 from web_server import Site
 
 KEY = "brave-dummy-key-0123456789"
@@ -294,7 +295,7 @@ def test_brave_gets_its_key_and_nobody_else_does(roost, sites):
     assert other.requests == []
     assert fetched(roost, other.url + path) == ["echo [key hidden]"]
     assert "X-Subscription-Token" not in other.requests[0].headers
-    assert not [file for file in roost.home.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()]
+    assert not files_with(KEY, roost.home)
 
 
 def test_searxng_may_be_private_and_its_failures_are_explained(roost, site):

@@ -8,6 +8,7 @@ import pytest
 
 from fake_cli import create, install, reaches, say, shows, turns
 from harness import alive, kill, until
+from stored_secrets import files_with
 
 LONG = "\n".join(f"line {n} \u2014 \u00a7 \u00d7" for n in range(120))
 
@@ -168,7 +169,8 @@ def test_hooks_give_the_reply_and_requests_carry_the_exact_command(roost, progra
     receipt = say(roost, "run touch free then touch  asked")
     (request,) = roost.fleet.requests()
     assert (request.id, request.kind, request.text) == (receipt.request, "approval", "touch  asked")
-    assert (roost.fleet.agent("a").reason, roost.fleet.status().running) == ("approval", 0)
+    assert roost.fleet.agent("a").reason == "approval"
+    until(lambda: roost.fleet.status().running == 0, "its slot to be free, once its files are saved")
     roost.kill_supervisor()
     roost.cli("approve", request.id)
     assert roost.cli("wait", "a").stdout == "re: touch free then touch  asked\n"
@@ -272,7 +274,7 @@ def test_a_message_goes_on_in_its_conversation_after_its_worker_dies(roost, rebo
     assert roost.wait(receipt.id, finished=True).status == "ok"
     assert turns(roost)[-1]["text"].startswith("[You were interrupted")
     assert (turns(roost)[-1]["argv"][:3], turns(roost)[-1]["key"]) == (["--resume", "s1", "osc"], "tui-dummy-key-0123")
-    assert not any(b"tui-dummy-key" in path.read_bytes() for path in roost.home.rglob("*") if path.is_file())
+    assert not files_with("tui-dummy-key", roost.home)
 
 
 def test_only_a_program_that_can_be_resumed_is_put_to_sleep(roost):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from roost.testing import call
+from stored_secrets import files_with
 
 ARN = "arn:aws:bedrock:us-east-1:000000000000:inference-profile/us.anthropic.claude-v1:0"
 ACCESS_KEYS = {
@@ -46,7 +47,7 @@ def blocked_on(roost, receipt):
 
 
 def in_the_home(roost, secret):
-    return [path for path in roost.home.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+    return files_with(secret, roost.home)
 
 
 def test_access_keys_sign_and_are_kept_like_any_key(roost):

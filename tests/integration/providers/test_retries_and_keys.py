@@ -8,6 +8,7 @@ import pytest
 
 from harness import alive, kill, until
 from roost.testing import Cut, HttpError, Reply, ScriptedModel, call
+from stored_secrets import files_with
 
 NO_KEYS = {"OPENAI_API_KEY": None, "ANTHROPIC_API_KEY": None}
 AT_ONCE = {"retry-after-ms": "1"}
@@ -201,7 +202,7 @@ def test_no_key_reaches_a_tool_or_a_file_in_the_home(roost):
 
 
 def files_with_the_key(roost):
-    return [path for path in roost.home.rglob("*") if path.is_file() and roost.model.key.encode() in path.read_bytes()]
+    return files_with(roost.model.key, roost.home)
 
 
 def print_the_key(roost):

@@ -13,6 +13,7 @@ from certificates import issue_chain
 from fake_podman import PODMAN
 from harness import FAKE_ACP
 from roost.testing import call
+from stored_secrets import files_with
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap and images are Linux's")
 
@@ -71,7 +72,7 @@ def test_podman_gets_its_storage_and_its_proxy_and_no_labels_under_selinux(roost
     (pull,), (run,) = calls(roost.outside, "pull"), calls(roost.outside, "run")
     assert pull.startswith(f"data=/data proxy={PROXY} ")
     assert run.startswith("data=/data proxy= ") and "--security-opt=label=disable" in run
-    assert not [file for file in roost.home.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
+    assert not files_with("hunter2", roost.home)
 
     within = {"XDG_CONFIG_HOME": str(roost.work / "settings")}
     assert "could change" in roost.cli("create", "b", "--runtime", "docker", env=within, code=2).stderr
