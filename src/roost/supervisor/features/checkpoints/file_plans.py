@@ -42,7 +42,7 @@ class FilePlanner:
         if not (new := await self._store.read(lambda db: history.files_with(db, spans))):
             return None
         now = await self._save_now(history, [new.saved])
-        await self._set_edits_aside(history, now, new, spans, warnings)
+        await self._set_edits_aside(history, now, new, spans, undone, warnings)
         return e.FileRestore(now, new.saved)
 
     async def only_their_changes(self, history: History, spans: Spans, warnings: list[str]) -> e.FileRestore | None:
@@ -141,12 +141,17 @@ class FilePlanner:
         return replace(new, heads=before.heads if start == before.heads[0] else (start,), earlier=before.earlier)
 
     async def _set_edits_aside(
-        self, history: History, now: e.CheckpointSaved, new: Files, spans: Spans, warnings: list[str]
+        self,
+        history: History,
+        now: e.CheckpointSaved,
+        new: Files,
+        spans: Spans,
+        undone: list[NumberedTurn],
+        warnings: list[str],
     ) -> None:
         """Writes out what is about to be replaced, and was not made by a turn."""
 
         def read(db: Queries) -> list[tuple[str, str]]:
-            undone, _ = turns.moved(history.turns, history.undone.files, spans)
             shared = None
             with contextlib.suppress(NoCheckpoint):
                 shared = history.files_with(db, (*history.undone.files, *spans))

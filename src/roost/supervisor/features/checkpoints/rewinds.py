@@ -91,8 +91,11 @@ class Rewinds:
         return lambda db: None
 
     async def _begin(self, agent: AgentRow, request: RewindRequest) -> int:
-        def read(db: Queries) -> tuple[History, AgentRecords]:
+        def check(db: Queries) -> None:
             _check_at_rest(db, lookup.agent(db, agent.name))
+
+        def read(db: Queries) -> tuple[History, AgentRecords]:
+            check(db)
             return (history := History.read(db, agent.name)), AgentRecords.read(db, history.agent)
 
         def begin(db: Transaction) -> int:
@@ -100,7 +103,7 @@ class Rewinds:
                 raise RoostError("conflict", f"{agent.name} went on meanwhile, so nothing was rewound; try again")
             return db.emit(history.agent, plan).seq
 
-        await self._store.read(read)  # so that one at work is refused at once
+        await self._store.read(check)  # so that one at work is refused at once
         await self._due.finished([agent.id])
         await self._consolidations.settle(agent.id)
         history, records = await self._store.read(read)
