@@ -16,6 +16,7 @@ from roost.providers.wire import AssistantEntry, Entry, ToolAnswer, ToolResultsE
 KINDS: tuple[type[e.EventData], ...] = (
     *(e.EpochStarted, e.ChatCompacted, e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold),
     *(e.ModelReplied, e.ToolStarted, e.ToolFinished, e.RequestOpened, e.RequestClosed, e.WorkTakenIn),
+    e.AudioTranscribed,
 )
 INTERRUPTED = "This call was interrupted and may have taken effect, in whole or in part. Check before you repeat it."
 _PROSE_PER_TOKEN = 2.5  # bytes, at the least
@@ -79,10 +80,8 @@ class Conversation:
                 self._add_user_message("opening", text, stamp, ())
             case e.MessageJoined(_, text, stamp, attachments):
                 self._add_user_message("steering", text, stamp, attachments)
-            case e.WorkTakenIn(note=note) if note and self.lines and self.lines[-1].role == "opening":
-                opening = self.lines.pop()  # no request has held it yet
-                self.weight -= opening.weight
-                self._add("opening", UserEntry(f"{opening.texts[0]}\n\n{note}"), opening.images)
+            case e.WorkTakenIn(note=note) | e.AudioTranscribed(note=note) if note:
+                self._add_to_opening(note)
             case e.ModelReplied():
                 self._replied(event)
             case e.ToolFinished() if not self.turn.pending:
@@ -116,6 +115,14 @@ class Conversation:
     def _add_user_message(self, role: Role, text: str, stamp: str, attachments: Sequence[e.Attachment]) -> None:
         said = UserEntry(with_attachments(text, attachments) + (f"\n\n{stamp}" if stamp else ""))
         self._add(role, said, [[attachment for attachment in attachments if attachment.media_type]])
+
+    def _add_to_opening(self, text: str, images: Sequence[e.Attachment] = ()) -> None:
+        """Extends the turn's first line, as long as no request has held it."""
+        if self.lines and self.lines[-1].role == "opening":
+            opening = self.lines.pop()
+            self.weight -= opening.weight
+            shown = [*(image for group in opening.images for image in group), *images]
+            self._add("opening", UserEntry(f"{opening.texts[0]}\n\n{text}"), [shown])
 
     def _replied(self, reply: e.ModelReplied) -> None:
         if reply.usage:

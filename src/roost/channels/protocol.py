@@ -72,6 +72,7 @@ class ChatMessage(NamedTuple):
     files: list[IncomingFile]
     replies_to: str  # the reference of a post, or nothing
     addressed: bool  # to the bot; in a group, not every message is
+    quoted: str = ""  # the text of the post that it replies to, or the part of it that the person chose
 
 
 class ButtonPress(NamedTuple):

@@ -433,9 +433,13 @@ class AsyncFleet:
         at: str | None = None,
         tz: str | None = None,
         chat: str = MAIN_CHAT,
+        quiet: bool = False,
     ) -> Schedule:
-        """Send an agent `text` by a `cron` expression, at `every` interval, or once `at` a time."""
-        body = {"text": text, "cron": cron, "every": every, "at": at, "tz": tz, "chat": chat}
+        """Send an agent `text` by a `cron` expression, at `every` interval, or once `at` a time.
+
+        The reply to a `quiet` one is posted only if the agent has something to report.
+        """
+        body = {"text": text, "cron": cron, "every": every, "at": at, "tz": tz, "chat": chat, "quiet": quiet}
         return await self._call("POST", url_of("agents", name, "schedules"), Schedule, body)
 
     async def schedules(self, name: str | None = None) -> list[Schedule]:

@@ -8,6 +8,7 @@ from roost.core.errors import Code
 from roost.core.failures import Cause, Outage
 from roost.core.jobs import Seen
 from roost.core.models import Usage
+from roost.core.plans import PlanStep
 from roost.core.pulls import Pull
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import Display, FinalStatus, Reason, State
@@ -228,10 +229,34 @@ class MessageJoined(EventData, frozen=True):
 
 
 class MessageTold(EventData, frozen=True):
-    """The agent sent the user some text ahead of its reply."""
+    """The agent sent the user some text, and perhaps files, ahead of its reply."""
 
     type = "message.told"
     text: str
+    attachments: tuple[Attachment, ...] = ()
+
+
+class AudioTranscribed(EventData, frozen=True):
+    """An audio file that came with a message was turned into text, or could not be."""
+
+    type = "message.transcribed"
+    path: str  # of the attachment
+    text: str = ""
+    error: str | None = None  # in words for the person who sent it
+
+    @property
+    def note(self) -> str:
+        """What the agent reads after the message's text."""
+        if self.error:
+            return f"[{self.path} could not be transcribed, and the user has been told why: {self.error}]"
+        return f"[Transcript of {self.path}:]\n{self.text or '[No words were heard.]'}"
+
+
+class PlanSet(EventData, frozen=True):
+    """The agent has a new plan for its chat. It holds the whole of it."""
+
+    type = "plan.set"
+    steps: tuple[PlanStep, ...]
 
 
 class MessageGivenUp(EventData, frozen=True):
@@ -783,6 +808,7 @@ class ScheduleAdded(EventData, frozen=True):
     text: str
     timing: Timing
     next_run: float
+    quiet: bool = False
 
 
 class ScheduleMoved(EventData, frozen=True):

@@ -58,6 +58,7 @@ DEADLINE_SLACK_S = 1.0  # so that a worker enforces max_time only if the supervi
 SEARCH_RESULTS = 500
 READ_LINES = 2000
 LISTED_NAMES = 1000
+PLAN_STEPS = 50
 
 DOWNLOAD_BYTES = 5 * MIB  # after decompression
 MARKDOWN_BYTES = 2 * DOWNLOAD_BYTES  # absolute links can make it longer than its source
@@ -72,7 +73,7 @@ SKILL_NAME_CHARS = 64
 SKILL_DESCRIPTION_CHARS = 1024
 FRONT_MATTER_CHARS = 16 * 1024
 
-TOOLS_OFFERED = 112  # with the built-in ones, the 128 that OpenAI takes
+TOOLS_OFFERED = 109  # with the built-in ones, the 128 that OpenAI takes
 MCP_SERVERS = 32
 TOOL_FILES = 200
 LISTED_TOOLS = 1000  # of one server

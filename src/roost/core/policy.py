@@ -18,7 +18,7 @@ class Policy(NamedTuple):
     """The rules for one field of the spec. The defaults give no right to a blueprint, a caller or a parent."""
 
     # Its heading in --help.
-    section: Literal["agent", "workspace", "checks", "limits", "model", "tools", "isolation"]
+    section: Literal["agent", "workspace", "checks", "limits", "model", "tools", "assistant", "isolation"]
     # What the agent must be or have for the field to mean anything.
     needs: Literal["builtin", "worktree", "container", "isolation"] | None = None
     # How a value is read: a path is made absolute, and a duration may have a unit.

@@ -19,6 +19,7 @@ from roost.core.policy import Policy, SetBy
 from roost.core.quantities import seconds
 
 Approval = Literal["ask", "auto", "readonly"]
+Memory = Literal["shared", "per_chat", "off"]
 RestartPolicy = Literal["never", "on-failure", "always"]
 Size = Annotated[str, Meta(pattern=r"^[1-9]\d{0,5}[mgMG]$")]
 Tries = Annotated[int, Meta(ge=0, le=100)]
@@ -31,6 +32,7 @@ CHOICES = {
     "kind": tuple(kinds.KINDS),
     "runtime": tuple(runtimes.RUNTIMES),
     "approval": get_args(Approval),
+    "memory": get_args(Memory),
     "restart_policy": get_args(RestartPolicy),
 }
 _BY_FILES = SetBy.CONFIG | SetBy.BLUEPRINT
@@ -262,6 +264,31 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     max_restarts: Annotated[
         Tries, _help("Restarts in a row before it gives up."), Policy("checks", set_by=_BY_FILES, risk="harmless")
     ] = 5
+    memory: Annotated[
+        Memory,
+        _help("Whether each chat has a memory of its own, all share one, or there is none."),
+        Policy("assistant", needs="builtin", set_by=_BY_FILES),
+    ] = "per_chat"
+    owner_chats: Annotated[
+        tuple[str, ...],
+        _help("Chats of the same person as main, which share its memory and history."),
+        Policy("assistant", needs="builtin", set_by=SetBy.NOBODY, inherited_by="none"),
+    ] = ()
+    heartbeat: Annotated[
+        Seconds | None,
+        _help("How often it follows the HEARTBEAT.md of its workspace. 0 is never."),
+        Policy("assistant", needs="builtin", value="duration", set_by=SetBy.BLUEPRINT, inherited_by="none"),
+    ] = None
+    heartbeat_hours: Annotated[
+        str,
+        _help("The part of the day in which it does so."),
+        Policy("assistant", needs="builtin", set_by=_BY_FILES, risk="harmless"),
+    ] = "08:00-22:00"
+    heartbeat_budget_usd: Annotated[
+        Dollars,
+        _help("The most that it may spend on that in a day."),
+        Policy("assistant", needs="builtin", set_by=_BY_FILES, risk="harmless"),
+    ] = 1.0
     memory_window: Annotated[
         Count,
         _help("Messages and replies that a chat holds before it is consolidated."),

@@ -9,6 +9,7 @@ from msgspec import Meta
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.parsing import json_object, with_quantities
+from roost.core.plans import PlanStep
 from roost.core.quantities import seconds
 from roost.core.text import one_line
 from roost.core.tool_schemas import as_declared, repair_schema
@@ -205,9 +206,26 @@ class Cron(Tool, frozen=True):
     text: str = ""
     cron: Annotated[str, Meta(description="Five fields, such as 0 9 * * 1-5.")] = ""
     every: Annotated[str, Meta(description="Such as 30m or 2h.")] = ""
-    at: Annotated[str, Meta(description="Once: 2030-01-31T09:00, 5pm, or in 20 minutes.")] = ""
+    at: Annotated[str, Meta(description="Once: 2030-01-31T09:00, tomorrow 9am, or in 20 minutes.")] = ""
     tz: Annotated[str, Meta(description="Such as Europe/Paris. Default: the user's.")] = ""
+    quiet: Annotated[bool, Meta(description="For a check: the user hears of it only if there is news.")] = False
     id: Annotated[str, Meta(description="The one to remove.")] = ""
+
+
+class Plan(Tool, frozen=True):
+    """Replace your plan, which the user sees. Keep one for a task of many steps; an empty list clears it."""
+
+    name = "plan"
+    effect = "record"
+    steps: Annotated[tuple[PlanStep, ...], Meta(max_length=limits.PLAN_STEPS)]
+
+
+class SearchHistory(Tool, frozen=True):
+    """Search your earlier conversations with this user for passages that have all of some words."""
+
+    name = "search_history"
+    effect = "record"
+    query: Annotated[str, Meta(min_length=1, max_length=400)]
 
 
 class Extension(Tool, frozen=True):
@@ -220,7 +238,7 @@ class Extension(Tool, frozen=True):
 
 FileTool = ReadFile | WriteFile | EditFile | ListDir | Grep | Glob
 WebTool = WebFetch | WebSearch
-StoreTool = Message | GiveUp | Spawn | ListChildren | MessageChild | CancelChild | Cron
+StoreTool = Message | GiveUp | Spawn | ListChildren | MessageChild | CancelChild | Cron | Plan | SearchHistory
 # What a hosted program may ask of the supervisor.
 HostedTool = Message | GiveUp | Spawn | Delegate | ListChildren | Roster | MessageChild | CancelChild
 TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in get_args(FileTool | Exec | AskUser | WebTool | StoreTool)}
@@ -237,8 +255,12 @@ class ToolSchema(msgspec.Struct, frozen=True):
 @cache
 def schema_of(name: str) -> ToolSchema:
     _, components = msgspec.json.schema_components([TOOLS[name]])
-    (parameters,) = components.values()
-    del parameters["title"]
+    for component in components.values():
+        del component["title"]
+    parameters = components.pop(TOOLS[name].__name__)
+    for field in parameters["properties"].values():
+        if reference := field.get("items", {}).get("$ref"):  # not every server follows one
+            field["items"] = components[reference.rpartition("/")[2]]
     return ToolSchema(name, parameters.pop("description"), repair_schema(parameters))
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from roost.core.plans import PlanStep
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Display, Evidence
 
 INSTANCE_HEADER = "Roost-Instance"
@@ -126,6 +127,7 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     sources: dict[str, str] = {}  # where each spec field that is set came from: `given`, a file's name, and so on
     port: int | None = None  # its worktree's $ROOST_PORT
     pull: PullRequest | None = None
+    plan: list[PlanStep] = []  # the last that it has set, in any chat
 
 
 Colour = Annotated[int, msgspec.Meta(ge=0, le=255)] | str  # an index into the palette, or #rrggbb
@@ -231,6 +233,7 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     last_message: str | None
     last_status: str | None
     warnings: list[str] = []
+    quiet: bool = False  # a run with nothing to report is neither posted nor unread
 
 
 class Cost(msgspec.Struct, frozen=True, kw_only=True):

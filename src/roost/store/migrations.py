@@ -414,4 +414,13 @@ MIGRATIONS = (
     -- What is kept of a race's winner once it is erased. `attempts` has the ids of the race's agents, as JSON.
     CREATE TABLE erased_winners (id TEXT PRIMARY KEY, name TEXT NOT NULL, work_commit TEXT, attempts TEXT NOT NULL);
     """,
+    """
+    -- The chats of earlier agents have always shared one memory.
+    UPDATE agents SET setup = json_set(setup, '$.spec.memory', 'shared')
+        WHERE json_extract(setup, '$.spec.kind') = 'builtin';
+    UPDATE messages SET setup = json_set(setup, '$.spec.memory', 'shared')
+        WHERE ended_at IS NULL AND json_extract(setup, '$.spec.kind') = 'builtin';
+    ALTER TABLE agents ADD plan TEXT;  -- the steps of its last plan.set
+    ALTER TABLE schedules ADD quiet INTEGER NOT NULL DEFAULT 0;
+    """,
 )

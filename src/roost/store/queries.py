@@ -23,7 +23,7 @@ _AGENTS = """
         parent_id, (SELECT name FROM agents parent WHERE parent.id = agents.parent_id),
         is_set_up, restarts, family_usd, warnings, read_at, known_usd, estimated_usd, notional_usd,
         EXISTS (SELECT 1 FROM messages INDEXED BY failures WHERE agent_id = agents.id AND failure),
-        work, weakened, pull, note
+        work, weakened, pull, note, plan
     FROM agents"""
 # The time on its turn's stopwatch, which the store exposes to SQL. With none, as after a crash, the last saved time.
 SECONDS_USED = "coalesce(iif(claimed, stopwatch({id}), NULL), seconds_used)"
@@ -48,7 +48,8 @@ _UNDONE = """EXISTS (
 WORK_IS_UNDONE = _UNDONE("messages", "files", "ended_seq")
 _IS_IN_CONVERSATION = f"NOT {_UNDONE('events', 'conversation', 'seq')}"
 _SCHEDULES = """
-    SELECT s.id, s.agent_id, a.name, s.chat, text, timing, next_run, paused, failures, last_message, m.status, m.blocked
+    SELECT s.id, s.agent_id, a.name, s.chat, text, timing, next_run, paused, failures, last_message, m.status,
+        m.blocked, quiet
     FROM schedules s CROSS JOIN agents a ON a.id = s.agent_id LEFT JOIN messages m ON m.id = last_message
     WHERE a.removed_at IS NULL"""
 _EVENTS = """

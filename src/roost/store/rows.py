@@ -9,6 +9,7 @@ from roost.core import kinds
 from roost.core.driver import Logged
 from roost.core.events import EVENT_TYPES, EventData, NoteLeft, SessionIdentified, WorkJudged
 from roost.core.failures import Cause
+from roost.core.plans import PlanStep
 from roost.core.pulls import Pull
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Reason
@@ -58,6 +59,11 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     weakened_json: str | None
     pull_json: str | None
     note_json: str | None
+    plan_json: str | None
+
+    @property
+    def plan(self) -> list[PlanStep]:
+        return msgspec.json.decode(self.plan_json, type=list[PlanStep]) if self.plan_json else []
 
     def note_for(self, chat: str) -> str | None:
         note = msgspec.json.decode(self.note_json, type=NoteLeft) if self.note_json else None
@@ -226,6 +232,7 @@ class ScheduleRow(msgspec.Struct, frozen=True, array_like=True):
     last_message: str | None
     last_status: str | None
     last_blocked: Reason | None
+    quiet: bool
 
     @property
     def timing(self) -> Timing:

@@ -208,9 +208,9 @@ class Transaction(Queries):
         match data:
             case e.MemoryFailed(error):
                 self._set_agent(event, "warnings = ?", _json([f"its memory could not be updated: {error}"]))
-            case e.ScheduleAdded(schedule, text, timing, next_run):
-                sql = "INSERT INTO schedules (id, agent_id, chat, text, timing, next_run) VALUES (?, ?, ?, ?, ?, ?)"
-                self._run(sql, schedule, event.agent_id, event.chat, text, _json(timing), next_run)
+            case e.ScheduleAdded(schedule, text, timing, next_run, quiet):
+                sql = "INSERT INTO schedules (id, agent_id, chat, text, timing, next_run, quiet) VALUES (?,?,?,?,?,?,?)"
+                self._run(sql, schedule, event.agent_id, event.chat, text, _json(timing), next_run, quiet)
             case e.ScheduleMoved(schedule, next_run, paused):
                 moved = "next_run = ?, paused = ?, failures = iif(paused IS NULL, failures, 0)"
                 self._run(f"UPDATE schedules SET {moved} WHERE id = ?", next_run, paused, schedule)
@@ -263,6 +263,8 @@ class Transaction(Queries):
                 self._set_agent(event, "warnings = ?", merged)
             case e.MessageTold():
                 self._set_message(event, "unread = ?", event.seq)
+            case e.PlanSet(steps):
+                self._set_agent(event, "plan = ?", _json(steps) if steps else None)
             case e.TurnEnded(waiting_on=waiting_on):
                 place = QueuePosition.AWAITING if waiting_on else QueuePosition.NEXT
                 changes = f"place = ?, suspicion = 0, unread = iif({_FOR_A_PERSON}, ?, unread), {_RELEASE}"

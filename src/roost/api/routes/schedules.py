@@ -31,12 +31,14 @@ class NewSchedule(Struct):
     at: str | None = None
     tz: str | None = None
     chat: str = MAIN_CHAT
+    quiet: bool = False
 
 
 @route("POST", "/api/agents/{name}/schedules", 201)
 async def add_schedule(supervisor: Supervisor, name: str, body: NewSchedule) -> Schedule:
     """Send an agent a message by a `cron` expression, at `every` interval, or once `at` a time."""
-    return await supervisor.schedules.add(name, body.chat, body.text, When(body.cron, body.every, body.at, body.tz))
+    when = When(body.cron, body.every, body.at, body.tz, body.quiet)
+    return await supervisor.schedules.add(name, body.chat, body.text, when)
 
 
 @route("DELETE", "/api/schedules/{id}")

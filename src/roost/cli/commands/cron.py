@@ -29,9 +29,10 @@ def cron(context: click.Context, as_json: bool) -> None:
 @click.argument("text")
 @click.option("--cron", metavar="EXPR", help="Five fields, such as '0 9 * * 1-5'.")
 @click.option("--every", metavar="DURATION", help="An interval, such as 30m.")
-@click.option("--at", metavar="TIME", help="Once: 2030-01-31T09:00, 17:30, 5pm, or 'in 20 minutes'.")
+@click.option("--at", metavar="TIME", help="Once: 2030-01-31T09:00, 17:30, 'tomorrow 9am' or 'in 20 minutes'.")
 @click.option("--tz", metavar="ZONE", help="Such as Europe/Paris. Default: the agent's $TZ, or the machine's.")
 @click.option("--chat", default=MAIN_CHAT, show_default=True, help="Which of its conversations.")
+@click.option("--quiet", is_flag=True, help="Post a run's reply only if the agent has something to report.")
 @json_flag
 def add(name: str, text: str, as_json: bool, **when: Any) -> None:
     """Add a schedule, and print its id."""

@@ -244,6 +244,7 @@ class Statuses:
             sources=resolved.sources,
             pull=pull.shown if (pull := agent.pull) else None,
             port=resolved.tree.port if resolved.tree else None,
+            plan=agent.plan,
         )
 
     def receipt(self, records: MessageRecords) -> Receipt:

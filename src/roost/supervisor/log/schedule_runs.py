@@ -68,6 +68,7 @@ class When(NamedTuple):
     every: str | float | None
     at: str | None
     tz: str | None
+    quiet: bool = False
 
 
 def add(db: Transaction, agent: AgentRow, chat: str, text: str, when: When) -> Schedule:
@@ -78,7 +79,7 @@ def add(db: Transaction, agent: AgentRow, chat: str, text: str, when: When) -> S
     now, resolved = time.time(), agent.resolved
     tz = when.tz or zone_name(resolved.environ | resolved.spec.env)
     timing = parse_timing(when.cron, when.every, when.at, tz, now)
-    added = e.ScheduleAdded(new_id("c"), text, timing, timing.next_after(now) or now)
+    added = e.ScheduleAdded(new_id("c"), text, timing, timing.next_after(now) or now, when.quiet)
     db.emit(Subject(agent.id, agent.name, None, chat), added)
     return view(find(db, added.schedule))
 
@@ -110,6 +111,7 @@ def view(schedule: ScheduleRow) -> Schedule:
         last_message=schedule.last_message,
         warnings=mask_warnings("its text", schedule.text),
         last_status=schedule.last_status,
+        quiet=schedule.quiet,
     )
 
 

@@ -8,6 +8,7 @@ from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
+from roost.core.plans import PlanStep
 from roost.core.text import one_line
 from roost.core.timing import described, shown, zone
 from roost.core.tools import (
@@ -19,6 +20,7 @@ from roost.core.tools import (
     ListChildren,
     Message,
     MessageChild,
+    Plan,
     Spawn,
     StoreTool,
 )
@@ -60,6 +62,8 @@ class StoreTools:
                 return lambda db: children.message_child(db, parent, note)
             case CancelChild(name):
                 return lambda db: children.cancel_child(db, parent, name)
+            case Plan(steps):
+                return lambda db: _set_plan(db, parent, steps)
             case Cron() as cron:
                 return lambda db: _cron(db, parent, cron)
         raise AssertionError(tool)
@@ -81,10 +85,15 @@ def _give_up(db: Transaction, parent: Parent, reason: str) -> str:
     return "The task counts as failed. Do no more for it, and end your turn."
 
 
+def _set_plan(db: Transaction, parent: Parent, steps: tuple[PlanStep, ...]) -> str:
+    db.emit(parent.subject, e.PlanSet(steps))
+    return f"Kept; {sum(step.status == 'done' for step in steps)} of {len(steps)} steps are done."
+
+
 def _cron(db: Transaction, parent: Parent, cron: Cron) -> str:
     agent = lookup.agent(db, parent.agent)
     if cron.action == "add":
-        when = schedule_runs.When(cron.cron, cron.every, cron.at, cron.tz)
+        when = schedule_runs.When(cron.cron, cron.every, cron.at, cron.tz, cron.quiet)
         return f"Added {_describe_schedule(schedule_runs.add(db, agent, parent.chat or MAIN_CHAT, cron.text, when))}"
     if cron.action == "remove":
         return f"Removed {schedule_runs.remove(db, cron.id, of=agent.id).id}."
