@@ -193,6 +193,7 @@ class MessageQueued(EventData, frozen=True):
     after: tuple[str, ...] = ()  # the messages that have to end ok first
     retry_of: str | None = None  # the message that it runs again
     by_roost: bool = False  # its text is Roost's own words, such as a merge's hand-back
+    quiet: bool = False  # a run of a quiet schedule, to which the agent may have nothing to say
 
 
 class MessageReleased(EventData, frozen=True):
@@ -354,6 +355,7 @@ class MessageEnded(EventData, frozen=True):
     # What ended it, if that was not the turn itself.
     cause: Literal["budget", "daily_budget", "check", "preparation", "dependency", "gave_up"] | None = None
     outage: Outage | None = None  # the failure of a service that ended the turn; its message waits, up to max_wait
+    silent: bool = False  # a quiet run had nothing to report, so nobody is told
 
 
 class RestartDue(EventData, frozen=True):
