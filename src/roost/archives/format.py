@@ -16,7 +16,7 @@ DATA, OUTPUTS, WORKSPACE = "data", "outputs", "workspace"
 STATE = "state"  # the `data_dir` of a Python agent
 BLUEPRINTS = "blueprints"  # holds numbered folders: the agent's own blueprint, then its components
 NAMED = "named"  # in DATA: the files that the spec names
-DATA_NAMES = ("MEMORY.md", "HISTORY.md", "PROMPT.md", "mcp.json", "skills", "tools", NAMED)
+DATA_NAMES = ("MEMORY.md", "HISTORY.md", "chats", "PROMPT.md", "mcp.json", "skills", "tools", NAMED)
 
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 

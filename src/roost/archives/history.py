@@ -28,6 +28,7 @@ _ORIGINAL = re.compile(r"message-(\d{1,18})\.txt")  # the output file with the f
 _MESSAGE_EVENTS: tuple[type[e.EventData], ...] = (
     *(e.MessageQueued, e.MessageStarted, e.MessageJoined, e.MessageTold, e.MessageWarned, e.MessageEnded),
     *(e.TurnEnded, e.ChildReported, e.FollowUpStarted, e.ModelReplied, e.RequestOpened, e.RequestClosed),
+    *(e.AudioTranscribed, e.PlanSet),
 )
 _OTHER_EVENTS: tuple[type[e.EventData], ...] = (
     *(e.ToolStarted, e.ToolFinished, e.UsageReported, e.CommandFinished, e.AgentRead),
@@ -140,7 +141,10 @@ class Replayer(Renumbering):
         replay.finish(agent_id)
         if db.running(agent_id) or any(message.blocked for message in db.open_messages(agent_id)):
             raise Damaged("a message in it is still running")
-        if db.count_open(agent_id) > limits.INBOX_MESSAGES or len(db.schedules(agent_id)) > limits.SCHEDULES:
+        if (
+            db.count_open(agent_id) > limits.INBOX_MESSAGES
+            or sum(not one.is_heartbeat for one in db.schedules(agent_id)) > limits.SCHEDULES
+        ):
             raise Damaged("it has more queued messages or schedules than an agent may")
         for request in db.open_requests_of(agent_id):
             db.emit(self.agent, e.RequestClosed(request.id, "expired"))
@@ -170,7 +174,7 @@ class Replayer(Renumbering):
 
     def _with_own_paths(self, event: e.EventData) -> e.EventData:
         match event:
-            case e.MessageQueued() | e.MessageStarted() | e.MessageJoined():
+            case e.MessageQueued() | e.MessageStarted() | e.MessageJoined() | e.MessageTold():
                 return replace(event, attachments=self._relocated(event.attachments))
             case e.ToolFinished():
                 return replace(event, images=self._relocated(event.images))
@@ -190,6 +194,8 @@ def _check_times(timing: Timing | None, next_run: float | None) -> None:
         raise ValueError("its time is out of range")
     if timing:
         zone(timing.tz)
+        if timing.hours:
+            raise ValueError("only a heartbeat has hours")
         if timing.cron or timing.every is not None:
             checked_timing(timing.cron, timing.every, None, timing.tz, 0)
         if not timing.cron and timing.at is None:

@@ -29,8 +29,9 @@ def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -
     """Returns the new agent's fields, and separately the fields that name archived files. It blocks."""
     if refused := given.keys() & {"data_dir", "base", "blueprint"}:
         raise RoostError("invalid_input", f"{min(refused)}: a restored agent's comes from the snapshot; leave it out")
+    stored = {"memory": "shared", **manifest.spec}  # as it was for every agent, before there was a choice
     try:
-        spec = change(Spec(), {k: v for k, v in manifest.spec.items() if k not in fields_where(in_snapshot="nothing")})
+        spec = change(Spec(), {k: v for k, v in stored.items() if k not in fields_where(in_snapshot="nothing")})
     except RoostError as error:
         raise Damaged(f"its spec is not valid ({error.message})") from None
     if given.get("kind", spec.kind) != spec.kind:

@@ -157,7 +157,15 @@ class Saving:
     async def _list_data(self, spec: dict[str, Any]) -> None:
         files, listing = self._files, self._listing
         listing.add_folder(format.DATA)
-        for path in (files.memory, files.history, files.prompt, files.mcp_config, files.skills, files.tools):
+        for path in (
+            files.memory,
+            files.history,
+            files.chats,
+            files.prompt,
+            files.mcp_config,
+            files.skills,
+            files.tools,
+        ):
             await listing.add(f"{format.DATA}/{os.path.basename(path)}", *os.path.split(path))
         if self._resolved.spec.kind_traits.program == "class":
             await listing.add(format.STATE, *os.path.split(self._home.data_of(self._agent.id, self._resolved.spec)))

@@ -3,36 +3,36 @@
 import asyncio
 import contextlib
 import os
+import time
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
 from roost.builtin.journal import Journal
-from roost.core import approval, limits
+from roost.core import approval, limits, request_texts
 from roost.core.environ import KEY_MASK, with_home
-from roost.core.errors import suggest
+from roost.core.errors import RoostError, suggest
 from roost.core.events import Call, EpochStarted, RequestOpened
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.text import one_line, sniff
+from roost.core.timing import parse_timing, zone
 from roost.core.tools import (
     AskUser,
+    Cron,
     EditFile,
-    Exec,
     FileTool,
-    Glob,
-    Grep,
     Tool,
     WebFetch,
     WebSearch,
     WriteFile,
-    arguments_of,
     hint,
-    name_of,
     parse_call,
 )
 from roost.home.isolation.mounts import places_on_host
 from roost.system.safe_open import open_inside
+from roost.system.time_zone import zone_name
 from roost.worker import diffs, editing
 from roost.worker.textfile import ToolError, version_of
 
@@ -66,9 +66,9 @@ class ImmediateResult(NamedTuple):
 
 async def check_call(call: Call, journal: Journal) -> AllowedCall | ImmediateResult | RequestOpened:
     progress, spec = journal.progress, journal.turn.resolved.spec
-    assert progress.reply and spec.dir
+    assert spec.dir
     try:
-        if progress.reply.stop == "length":
+        if progress.reply and progress.reply.stop == "length":
             raise ValueError(_REPLY_TRUNCATED)
         tool = parse(call, journal.epoch)
         if call.masked and tool.effect in ("write", "run"):
@@ -90,8 +90,12 @@ async def check_call(call: Call, journal: Journal) -> AllowedCall | ImmediateRes
         return RequestOpened(new_id("r"), "question", tool.question, call.id, tool.name)
 
     home = journal.turn.resolved.environ.get("HOME", "~")
-    allow = (approval.expand_home(pattern, home) for pattern in (*spec.allow, *progress.always_allowed))
-    verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=await journal.places())
+    allow = [approval.expand_home(pattern, home) for pattern in (*spec.allow, *progress.always_allowed)]
+    places = await journal.places()
+    verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=places)
+    if verdict == "ask" and isinstance(tool, WebFetch) and journal.conversation.was_given(tool.url):
+        # An address that the model has only copied carries nothing out, so to open it is no more than to search.
+        verdict = approval.judge(WebSearch(tool.url), mode=spec.approval, allow=allow, places=places)
     if verdict == "refuse":
         return ImmediateResult(call, call_hint, False, "This agent is read-only.")
     if isinstance(tool, WriteFile) and await _holds_a_secret(tool.path, journal):
@@ -101,9 +105,37 @@ async def check_call(call: Call, journal: Journal) -> AllowedCall | ImmediateRes
     approved = asked if decision and asked and asked.pattern == pattern else None
     if isinstance(tool, WriteFile | EditFile) and (asked or verdict == "ask"):
         return await _check_change(AllowedCall(call, tool, call_hint), approved, journal)
+    if isinstance(tool, Cron) and (asked or verdict == "ask"):
+        return await _check_schedule(AllowedCall(call, tool, call_hint), approved, journal)
     if verdict == "allow" or approved:
         return AllowedCall(call, tool, call_hint)
-    return RequestOpened(new_id("r"), "approval", _describe(tool), call.id, call.name, pattern)
+    return RequestOpened(new_id("r"), "approval", request_texts.for_call(tool), call.id, call.name, pattern)
+
+
+async def _check_schedule(
+    allowed: AllowedCall, approved: RequestOpened | None, journal: Journal
+) -> AllowedCall | ImmediateResult | RequestOpened:
+    """An approval is for the time that was shown, which "in 20 minutes" or "17:30" may no longer mean by then."""
+    call, tool, call_hint = allowed
+    assert isinstance(tool, Cron)
+    if approved:
+        return allowed._replace(tool=msgspec.structs.replace(tool, at=approved.version or tool.at))
+    resolved, now, moment = journal.turn.resolved, time.time(), None
+    try:
+        if tool.action == "remove":
+            text = request_texts.for_removal(*await journal.turn.chat.schedule(tool.id, resolved.spec), now)
+        else:
+            tz = tool.tz or await asyncio.to_thread(zone_name, resolved.environ | resolved.spec.env)
+            timing = parse_timing(tool.cron, tool.every, tool.at, tz, now)
+            text = request_texts.for_new_schedule(tool, timing, now)
+            moment = datetime.fromtimestamp(timing.at, zone(tz)).isoformat() if timing.once and timing.at else None
+    except RoostError as error:
+        if not error.is_bad_input:
+            raise
+        return ImmediateResult(call, call_hint, False, error.message)
+    return RequestOpened(
+        new_id("r"), "approval", text, call.id, call.name, approval.exact_pattern(tool), version=moment
+    )
 
 
 async def _check_change(
@@ -189,17 +221,3 @@ def _resolve(path: str, journal: Journal) -> str:
     real = os.path.realpath(os.path.join(resolved.spec.dir or "", path))
     real.encode()  # raises ValueError for a name that the log could not hold
     return real
-
-
-def _describe(tool: Tool) -> str:
-    """Returns what a person needs in order to decide: the exact command, or the real path."""
-    match tool:
-        case Exec(command):
-            return command
-        case Grep(pattern, path) | Glob(pattern, path):
-            return f"{tool.name} {pattern!r} in {path}"
-        case WebFetch(subject) | WebSearch(subject):
-            return f"{tool.name} {subject}"
-    if isinstance(tool, FileTool):
-        return f"{tool.name} {tool.path}"
-    return f"{name_of(tool)} {msgspec.json.format(msgspec.json.encode(arguments_of(tool))).decode()}"

@@ -20,7 +20,7 @@ from roost.builtin.llm.lines import WEIGHT_PER_TOKEN, Line, max_document_chars, 
 from roost.builtin.memory.consolidation import ConsolidationRequest
 from roost.builtin.memory.transcript import digest_of
 from roost.core.errors import RoostError
-from roost.core.events import ChatCompacted, MessageEnded, MessageWarned, ModelRetried
+from roost.core.events import ChatCompacted, MessageEnded, MessageWarned, ModelRetried, PlanSet
 from roost.core.text import clipped
 from roost.providers.adjustments import names_the_limit
 from roost.providers.failure import ModelError, Truncated
@@ -118,13 +118,15 @@ class Compactor:
 
     async def start_new_chat(self) -> MessageEnded:
         now = self._chat.turn_began
-        await self._consolidate_and_wait(now, force=True)
-        reply = "Started afresh."
-        if self._chat.consolidated.through < now:
+        reply, remembers = "Started afresh.", self._journal.resolved.spec.memory != "off"
+        if remembers:
+            await self._consolidate_and_wait(now, force=True)
+        if remembers and self._chat.consolidated.through < now:
             if dropped := self._unconsolidated(now):
                 await self._memory.save_excerpt(self._request(now), digest_of(dropped))
             reply += " Memory could not be updated yet: HISTORY.md has an excerpt, and Roost will try again."
-        await self._journal.record(ChatCompacted(after=now, since=now, began=now))
+        no_plan = [PlanSet(())] if self._chat.plan else []
+        await self._journal.record(*no_plan, ChatCompacted(after=now, since=now, began=now))
         return MessageEnded("ok", reply)
 
     def _due(self) -> int | None:
@@ -214,9 +216,8 @@ class Compactor:
         digest = ""
         if consolidated.through < after:
             digest = "\n".join(filter(None, (old.digest, digest_of(self._unconsolidated(after)))))
-        return self._compacted(
-            after=after, since=since, summary=summary, digest=clipped(digest, max_document_chars(None))
-        )
+        digest, plan = clipped(digest, max_document_chars(None)), self._chat.plan if after > old.after else old.plan
+        return self._compacted(after=after, since=since, summary=summary, digest=digest, plan=plan)
 
     def _unconsolidated(self, through: int) -> list[Line]:
         after = max(self._chat.consolidated.through, self._chat.compacted.after)

@@ -1,5 +1,6 @@
 """Rebuilds a chat from its events. The loop keeps no other state, so recovery needs no code of its own."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -9,6 +10,8 @@ from roost.builtin.progress import Progress
 from roost.builtin.seen import SeenFiles
 from roost.core import events as e
 from roost.core.driver import Logged
+from roost.core.plans import as_checklist
+from roost.core.tools import WebSearch
 from roost.home.agent.attachments import with_attachments
 from roost.providers.truncation import LastCount
 from roost.providers.wire import AssistantEntry, Entry, ToolAnswer, ToolResultsEntry, UserEntry, wire_id_for
@@ -16,12 +19,16 @@ from roost.providers.wire import AssistantEntry, Entry, ToolAnswer, ToolResultsE
 KINDS: tuple[type[e.EventData], ...] = (
     *(e.EpochStarted, e.ChatCompacted, e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold),
     *(e.ModelReplied, e.ToolStarted, e.ToolFinished, e.RequestOpened, e.RequestClosed, e.WorkTakenIn),
-    e.AudioTranscribed,
+    *(e.AudioTranscribed, e.PlanSet),
 )
 INTERRUPTED = "This call was interrupted and may have taken effect, in whole or in part. Check before you repeat it."
 _PROSE_PER_TOKEN = 2.5  # bytes, at the least
 _PREAMBLE_TOKENS = 600  # that a server adds to explain tools
 _NEVER_RAN = "This call did not run, because the turn ended first."
+_STILL_ASKING = (
+    "This call waits for the user, who has yet to approve, deny or answer it where it was shown to them. "
+    "Do not repeat it; you will be told the outcome."
+)
 _EMPTY_REPLY = "[My reply was empty.]"
 _NUDGE = "[Your reply was empty. Go on with the task, or say what you did and what is left.]"
 _STEPS_LEFT_OUT = "[Your first steps on this are left out to save room; the system prompt has a summary.]\n\n"
@@ -40,7 +47,9 @@ class Conversation:
         self.turn = Progress()
         self.turn_began = 0
         self.seen = SeenFiles()
+        self.plan = ""
         self.last_count: LastCount | None = None  # in this epoch
+        self._sources: list[str] = []  # the texts of people and of searches
         self._seq = 0
         self._epoch_begins = 0
         self._unweighed_tokens = 0  # by how much the weights fell short of what the server last counted
@@ -69,23 +78,30 @@ class Conversation:
         self._seq = logged.seq
         self.turn.apply(event)
         self.seen.apply(logged)
+        if isinstance(event, e.ToolFinished) and event.ok and event.name == WebSearch.name:
+            self._sources.append(event.output)
         match event:
             case e.MessageStarted(command=str(command)):
                 self.turn = Progress(command=command)
-            case e.MessageStarted(text, stamp, attachments):
-                self.turn = Progress()
+            case e.MessageStarted(text, stamp, attachments, quiet=quiet):
+                self.turn = Progress(quiet=quiet)
+                self._sources += [text] if event.by_a_person else []
                 self._add_user_message("opening", text, stamp, attachments)
             case e.FollowUpStarted(text, stamp, steps):
                 self.turn = Progress(steps=steps)
+                if event.decided:
+                    self.turn.take_up(event.decided)
                 self._add_user_message("opening", text, stamp, ())
             case e.MessageJoined(_, text, stamp, attachments):
                 self._add_user_message("steering", text, stamp, attachments)
-            case e.WorkTakenIn(note=note) | e.AudioTranscribed(note=note) if note:
+            case e.WorkTakenIn(note=note) | e.AudioTranscribed(note=note):
                 self._add_to_opening(note)
             case e.ModelReplied():
                 self._replied(event)
             case e.ToolFinished() if not self.turn.pending:
                 self._add_results()
+            case e.PlanSet(steps):
+                self.plan = as_checklist(steps)
             case e.MemoryConsolidated():
                 self.consolidated = event
             case e.ChatCompacted():
@@ -95,6 +111,13 @@ class Conversation:
                 self.epoch, self._unweighed_tokens, self._counted = event, 0, None
                 self.last_count = None
                 self.fixed_weight = weight_of(event.system_prompt) + weight_of_tools(event.tools)
+
+    def was_given(self, url: str) -> bool:
+        """Whether a person or a search has given the model this whole address."""
+        pattern = re.compile(rf"(?<![^\s(<\"']){re.escape(url)}[.,;:!?)>\"']*(?!\S)")
+        return url.startswith(("http://", "https://")) and any(
+            url in text and pattern.search(text) for text in self._sources
+        )
 
     def cuts(self) -> list[int]:
         """The indexes of the lines that a request could begin with, with no call parted from its result."""
@@ -118,7 +141,7 @@ class Conversation:
 
     def _add_to_opening(self, text: str, images: Sequence[e.Attachment] = ()) -> None:
         """Extends the turn's first line, as long as no request has held it."""
-        if self.lines and self.lines[-1].role == "opening":
+        if text and self.lines and self.lines[-1].role == "opening":
             opening = self.lines.pop()
             self.weight -= opening.weight
             shown = [*(image for group in opening.images for image in group), *images]
@@ -141,15 +164,39 @@ class Conversation:
 
     def _add_results(self) -> None:
         """Adds a result for every call of the last reply, finished or not: servers refuse a call without one."""
-        assert self.turn.reply
-        results = [(call, self.turn.finished.get(call.id)) for call in self.turn.reply.calls]
-        answers = [_answer(call, result, started=call.id in self.turn.started) for call, result in results]
-        self._add("results", ToolResultsEntry(answers), [result.images if result else () for _, result in results])
+        turn = self.turn
+        if not (calls := turn.reply.calls if turn.reply else ()):
+            # The call was made in an earlier turn, where it has had an answer already.
+            answers = [_unfinished(call, turn) for call in turn.pending.values()]
+            self._add_to_opening("".join(answers))
+            for result in turn.finished.values():
+                self._add_to_opening(f"[The result of {result.hint}:]\n{_text_of(result)}", result.images)
+            return
+        results = [(call, turn.finished.get(call.id)) for call in calls]
+        paired = [
+            ToolAnswer(
+                call.wire_id, _text_of(result) if result else _unfinished(call, turn), bool(result and result.ok)
+            )
+            for call, result in results
+        ]
+        self._add("results", ToolResultsEntry(paired), [result.images if result else () for _, result in results])
 
     def _close_turn(self) -> None:
+        if self.turn.is_silent:
+            self._leave_out_turn()
+            return
+        is_asking = any(map(self.turn.is_waiting, self.turn.pending.values()))
         if self.turn.pending:
             self._add_results()
-        self._end_on_a_reply("[This turn was cancelled or cut short before I replied.]")
+        cut_short = "[This turn was cancelled or cut short before I replied.]"
+        self._end_on_a_reply("[I have asked, and will go on once they decide.]" if is_asking else cut_short)
+
+    def _leave_out_turn(self) -> None:
+        """Dozens of such turns a day would push the conversation out, and be paid for again in every request."""
+        self.lines = [line for line in self.lines if line.turn != self.turn_began]
+        self.weight = sum(line.weight for line in self.lines)
+        self._epoch_begins = min(self._epoch_begins, len(self.lines))
+        self._counted = self.last_count = None
 
     def _end_on_a_reply(self, filler: str) -> None:
         """Tells the model what happened, and keeps the roles alternating, which some chat templates demand."""
@@ -158,6 +205,7 @@ class Conversation:
 
     def _compact(self, compacted: e.ChatCompacted) -> None:
         """Drops and shortens lines. A new epoch always follows."""
+        before = self.compacted
         lines = [line for line in self.lines if line.seq > compacted.after]
         # What the user asked for stays, word for word, for as long as any of its turn does.
         asked = [line for line in self.lines if line.seq <= compacted.after and line.turn == compacted.since]
@@ -172,6 +220,7 @@ class Conversation:
             lines = [line.shortened(compacted.clip, compacted.originals) for line in lines]
         self.lines, self.weight = lines, sum(line.weight for line in lines)
         self.compacted, self._epoch_begins = compacted, 0
+        self.plan = compacted.plan if compacted.after > before.after else self.plan
 
     def _leave_epoch(self) -> None:
         """Signed reasoning is bound to the old prefix, and the provider's ids may not suit the next provider."""
@@ -191,11 +240,15 @@ class Conversation:
             self._epoch_begins -= 1
 
 
-def _answer(call: e.Call, result: e.ToolFinished | None, *, started: bool) -> ToolAnswer:
-    if not result:
-        return ToolAnswer(call.wire_id, INTERRUPTED if started else _NEVER_RAN, False)
+def _text_of(result: e.ToolFinished) -> str:
     text = result.output if result.output.strip() else "[No output]"
-    return ToolAnswer(call.wire_id, f"{text}\n\n{result.note}" if result.note else text, result.ok)
+    return f"{text}\n\n{result.note}" if result.note else text
+
+
+def _unfinished(call: e.Call, turn: Progress) -> str:
+    if call.id in turn.started:
+        return INTERRUPTED
+    return _STILL_ASKING if turn.is_waiting(call) else _NEVER_RAN
 
 
 def _with_own_ids(calls: Sequence[e.Call]) -> tuple[e.Call, ...]:

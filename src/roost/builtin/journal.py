@@ -31,7 +31,7 @@ class Journal:
         assert turn.resolved.endpoint
         self.turn = turn
         self.services = services
-        self.files = services.home.files(turn.agent_id, turn.resolved.spec.data_dir, turn.resolved.parents_data)
+        self.files = services.home.files_for_chat(turn.agent_id, turn.resolved, turn.chat.name)
         self.conversation = Conversation()
         for logged in history:
             self.conversation.apply(logged)
@@ -117,7 +117,9 @@ class Journal:
         if self._discovered is None:
             self._discovered = await self.services.extensions.discover(self.turn, self.conversation.turn_began)
         discovered = self._discovered
-        inputs = await asyncio.to_thread(read_prompt_inputs, self.services.home, self.files, resolved)
+        inputs = await asyncio.to_thread(
+            read_prompt_inputs, self.services.home, self.files, resolved, self.turn.chat.name
+        )
         epoch, cuts = epoch_for(resolved, self.files, inputs, discovered, compacted)
         await self.services.redactor.learn_project(resolved)
         unmasked = epoch.system_prompt

@@ -77,6 +77,8 @@ def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
         return None
     if reply and not reply.calls and reply.stop == "end" and (text := reply.text or progress.told_last):
         return MessageEnded("ok", text)
+    if progress.quiet and reply and not reply.calls and reply.stop == "end":
+        return MessageEnded("ok", "")
     if progress.empty_replies > 1:
         return MessageEnded("failed", partial, "the model gave an empty reply twice; send 'go on', or try another")
     if reply and not reply.calls and reply.cut_reason:

@@ -1,6 +1,7 @@
 """Tracks how far the current turn has come, from its events."""
 
 from roost.core import events as e
+from roost.core.quiet import says_nothing
 from roost.core.tools import GiveUp, Message
 
 _Outcome = tuple[str, str, str]  # a tool, its arguments and its output
@@ -9,9 +10,10 @@ _Outcome = tuple[str, str, str]  # a tool, its arguments and its output
 class Progress:
     """The state of one turn: its last reply, its calls and approvals, and how often it has repeated itself."""
 
-    def __init__(self, *, steps: int = 0, command: str | None = None) -> None:
+    def __init__(self, *, steps: int = 0, command: str | None = None, quiet: bool = False) -> None:
         self.steps = steps  # of the whole message, including its earlier turns
         self.command = command
+        self.quiet = quiet
         self.empty_replies = 0
         self.gave_up = False
         self.reply: e.ModelReplied | None = None
@@ -42,7 +44,24 @@ class Progress:
 
     @property
     def needs_a_nudge(self) -> bool:
-        return bool(self.reply and _is_empty(self.reply) and self.empty_replies == 1 and not self.told_last)
+        is_first_empty = self.reply and _is_empty(self.reply) and self.empty_replies == 1
+        return bool(is_first_empty and not (self.told_last or self.quiet))
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it is a quiet run that has ended with nothing said to the user."""
+        reply = self.reply
+        has_ended = reply and reply.stop == "end" and not reply.calls
+        return bool(self.quiet and reply and has_ended and not self.told and says_nothing(reply.text))
+
+    def is_waiting(self, call: e.Call) -> bool:
+        """Whether a person has yet to decide on the call."""
+        return call.id in self.asked and self.asked[call.id].request not in self.decided
+
+    def take_up(self, decided: e.DecidedCall) -> None:
+        self.pending = {decided.call.id: decided.call}
+        self.apply(decided.opened)
+        self.apply(decided.closed)
 
     def apply(self, event: e.EventData) -> None:
         match event:

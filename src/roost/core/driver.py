@@ -17,7 +17,9 @@ from roost.core.failures import ModelDown, Outage
 from roost.core.jobs import Job, Result
 from roost.core.models import Endpoint, Price
 from roost.core.resolved_spec import ResolvedSpec
+from roost.core.spec import Spec
 from roost.core.state import Reason
+from roost.core.timing import Timing
 from roost.core.tools import StoreTool
 
 # How a call of a driver ends. All but the first leave the message open, with no task behind it.
@@ -70,6 +72,7 @@ class SpendLimiter(Protocol):
         input_tokens: int,
         output_tokens: int,
         waiting: Waiting,
+        message_id: str | None = None,
     ) -> AbstractAsyncContextManager[Allowance | None]:
         """Hold the most that a call can cost, until its true cost has been committed. Raises OverBudget."""
 
@@ -155,6 +158,9 @@ class Chat(Protocol):
 
     async def consolidated(self) -> MemoryConsolidated | None:
         """The chat's last consolidation, if it has had one."""
+
+    async def schedule(self, schedule_id: str, spec: Spec) -> tuple[str, Timing]:
+        """The text and timing of a schedule that may be removed from this chat. Raises RoostError."""
 
     async def record(self, event: EventData) -> None: ...
 

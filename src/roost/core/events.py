@@ -217,6 +217,8 @@ class MessageStarted(EventData, frozen=True):
     stamp: str = ""  # the time and the chat, as the model reads them
     attachments: tuple[Attachment, ...] = ()
     command: str | None = None
+    quiet: bool = False
+    by_a_person: bool = False  # and not by a model, through a schedule or as a parent
 
 
 class MessageJoined(EventData, frozen=True):
@@ -301,6 +303,14 @@ class FollowUpStarted(EventData, frozen=True):
     stamp: str
     steps: int  # how many the message has taken so far
     resumes: bool = False  # it only goes on with a turn that was cut off
+    decided: "DecidedCall | None" = None  # it begins with this call
+
+
+class MessageSetAside(EventData, frozen=True):
+    """The message waits for a person's decision, and lets its chat go on meanwhile."""
+
+    type = "message.set_aside"
+    request: str
 
 
 class MessageHanded(EventData, frozen=True):
@@ -649,6 +659,7 @@ class ChatCompacted(EventData, frozen=True):
     clip: int | None = None  # the most characters of any one text
     originals: str = ""  # the directory with the whole of each clipped message
     drop_images: bool = False
+    plan: str = ""  # the agent's, since the call that set it may be among what is left out
 
 
 class MemoryChange(msgspec.Struct, frozen=True):
@@ -789,7 +800,7 @@ class RequestOpened(EventData, frozen=True):
     pattern: str | None = None  # covers exactly what is being approved
     subject: str | None = None  # from a hosted program: the exact command or the real path, where that is certain
     automatic: bool = False  # the spec decides it, in the same commit
-    version: str | None = None  # of the file in its diff, for a built-in agent
+    version: str | None = None  # for a built-in agent: of the file in its diff, or the time that a reminder is for
 
 
 class RequestClosed(EventData, frozen=True):
@@ -800,6 +811,14 @@ class RequestClosed(EventData, frozen=True):
     outcome: Literal["approved", "denied", "answered", "expired", "closed"]  # closed: in the terminal
     answer: str | None = None
     always: bool = False
+
+
+class DecidedCall(msgspec.Struct, frozen=True):
+    """A tool call whose request was decided only after its chat had gone on to other messages."""
+
+    call: Call
+    opened: RequestOpened
+    closed: RequestClosed
 
 
 class ScheduleAdded(EventData, frozen=True):

@@ -60,3 +60,8 @@ def split_turn(name: str, turn: int | None) -> tuple[str, int | None]:
     if turn not in (None, int(number)):
         raise RoostError("invalid_input", f"{name} and turn {turn} are two turns; give one of them")
     return agent, int(number)
+
+
+def heartbeat_id(agent_id: str) -> str:
+    """The id of the schedule that an agent's `heartbeat` gives it."""
+    return f"c_{agent_id.partition('_')[2]}"

@@ -13,7 +13,7 @@ from roost.core import kinds, limits, runtimes
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError, suggest
 from roost.core.models import Dollars
-from roost.core.names import check_label
+from roost.core.names import MAIN_CHAT, check_label
 from roost.core.parsing import check_keys, parse
 from roost.core.policy import Policy, SetBy
 from roost.core.quantities import seconds
@@ -274,6 +274,11 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         _help("Chats of the same person as main, which share its memory and history."),
         Policy("assistant", needs="builtin", set_by=SetBy.NOBODY, inherited_by="none"),
     ] = ()
+    keep_order: Annotated[
+        bool | None,
+        _help("Have later messages wait behind an open request. Default: on, except in chat apps."),
+        Policy("assistant", needs="builtin", set_by=_BY_FILES, inherited_by="none", risk="harmless"),
+    ] = None
     heartbeat: Annotated[
         Seconds | None,
         _help("How often it follows the HEARTBEAT.md of its workspace. 0 is never."),
@@ -393,6 +398,17 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         """Whether its only way to a network is the supervisor's proxy."""
         return self.isolated and self.has_network and not self.host_network
 
+    def is_owners(self, chat: str) -> bool:
+        return chat == MAIN_CHAT or chat in self.owner_chats
+
+    def chats_of_its_person(self, chat: str) -> tuple[str, ...]:
+        """The chats that are known to be with the same person as this one."""
+        return (MAIN_CHAT, *self.owner_chats) if self.is_owners(chat) else (chat,)
+
+    def memory_of(self, chat: str) -> str:
+        """The chat whose memory this one uses. Chats that use the same may know of each other's affairs."""
+        return MAIN_CHAT if self.memory == "shared" or self.is_owners(chat) else chat
+
     def delay_before(self, restart: int) -> float:
         return min(self.restart_delay * 2.0 ** (restart - 1), max(self.restart_delay, _MAX_RESTART_DELAY_S))
 
@@ -475,6 +491,7 @@ def change(spec: Spec, changes: Mapping[str, Any]) -> Spec:
 def _check(spec: Spec) -> None:
     from roost.core.approval import check_pattern
     from roost.core.hosts import HostList
+    from roost.core.timing import parse_hours
     from roost.core.tools import TOOLS
 
     limits.check_size("the spec", len(msgspec.json.encode(spec)), limits.SPEC_BYTES, "shorten it")
@@ -492,6 +509,11 @@ def _check(spec: Spec) -> None:
         raise RoostError("invalid_input", f"image: {spec.image[:80]!r} is not the name of an image")
     if spec.group is not None:
         check_label("group", spec.group)
+    for chat in spec.owner_chats:
+        check_label("owner_chats", chat)
+    if spec.heartbeat and spec.heartbeat < limits.SHORTEST_INTERVAL_S:
+        raise RoostError("invalid_input", f"heartbeat: must be at least {limits.SHORTEST_INTERVAL_S} s, or 0 for none")
+    parse_hours(spec.heartbeat_hours)
     for tool in spec.tools or ():
         if tool not in TOOLS:
             advice = suggest(tool, TOOLS, f"choose from {', '.join(TOOLS)}")

@@ -1,8 +1,9 @@
 """Works out when a schedule is due. Moments are seconds since the epoch."""
 
+import contextlib
 import math
 import re
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import datetime, time, timedelta, tzinfo
 
 import msgspec
 
@@ -11,6 +12,7 @@ from roost.core.errors import RoostError
 from roost.core.quantities import is_bare_number, seconds
 
 _MAX_AHEAD_S = 100 * 365 * 86400
+_DAY_MINUTES = 24 * 60
 _CRON_ALIASES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -21,8 +23,15 @@ _CRON_ALIASES = {
 
 # For each field of a cron expression: its unit, how many there are before it starts again, and that unit as a duration.
 _CYCLES = (("minutes", 60, "m"), ("hours", 24, "h"), ("days", 31, "d"), ("months", 12, ""), ("days", 7, "d"))
-_CLOCK = re.compile(r"(?:(\d{4}-\d\d-\d\d) (?:at )?)?(\d\d?)(?:[:.](\d\d))?(?::(\d\d))? ?(?:([ap])\.?m\.?)?", re.I)
-_NAMED_HOURS = {"noon": "12:00", "midnight": "0:00"}
+_DURATION = re.compile(r"(?!\d{8}T)(([\d.]+ ?|an? )(?![ap]\.?m\b)[a-z]+,? ?(and )?)+(?<=[a-z])", re.I)
+# What people write and the parser does not take.
+_SPELLINGS = (
+    (r"\b(today|tomorrow|next|this)\b", ""),
+    (r"\bnoon\b", "12:00"),
+    (r"^midnight$", "0:00"),
+    (r"(?<![a-z])([ap])\.m\b\.?", r"\1m"),
+    (r"(\d)\.(\d\d ?[ap]m)", r"\1:\2"),
+)
 
 
 class Timing(msgspec.Struct, frozen=True):
@@ -32,6 +41,7 @@ class Timing(msgspec.Struct, frozen=True):
     cron: str | None = None
     every: float | None = None
     at: float | None = None  # its only run; or, with `every`, the moment that intervals are counted from
+    hours: tuple[int, int] | None = None  # with `every`: from and until which minute of the day
 
     @property
     def once(self) -> bool:
@@ -47,8 +57,36 @@ class Timing(msgspec.Struct, frozen=True):
             return next((due.timestamp() for due in times if due.timestamp() > moment), None)
         assert self.at is not None
         if self.every:
-            return self.at + (math.floor((moment - self.at) / self.every + 1e-6) + 1) * self.every
+            due = self.at + (math.floor((moment - self.at) / self.every + 1e-6) + 1) * self.every
+            return due if self.is_within_hours(due) else self._next_opening(due)
         return self.at if self.at > moment else None
+
+    def is_within_hours(self, moment: float) -> bool:
+        if not self.hours:
+            return True
+        local, (start, end) = datetime.fromtimestamp(moment, zone(self.tz)), self.hours
+        return (local.hour * 60 + local.minute - start) % _DAY_MINUTES < ((end - start) % _DAY_MINUTES or _DAY_MINUTES)
+
+    def start_of_day(self, moment: float, days_on: int = 0, minutes: int = 0) -> float:
+        day = datetime.fromtimestamp(moment, zone(self.tz)).date() + timedelta(days_on)
+        return (datetime.combine(day, time(), zone(self.tz)) + timedelta(minutes=minutes)).timestamp()
+
+    def _next_opening(self, moment: float) -> float:
+        assert self.hours
+        openings = (self.start_of_day(moment, days_on, self.hours[0]) for days_on in range(3))
+        return next(opening for opening in openings if opening > moment)
+
+
+def parse_hours(text: str) -> tuple[int, int]:
+    """Read a part of the day, which may reach over midnight, as two minutes of the day."""
+    found = re.fullmatch(r"\s*(\d\d?)(?::([0-5]\d))?\s*[-\u2013]\s*(\d\d?)(?::([0-5]\d))?\s*", text)
+    start, end = (int(found[n]) * 60 + int(found[n + 1] or 0) for n in (1, 3)) if found else (-1, -1)
+    # 9-5 is more likely to mean a working day than twenty hours.
+    if not (found and start < _DAY_MINUTES and end <= _DAY_MINUTES) or (end < start <= 720 and not found[2]):
+        raise RoostError(
+            "invalid_input", f"heartbeat_hours: write {text[:40]!r} on the 24-hour clock, like 08:00-22:00"
+        )
+    return start, end
 
 
 def parse_timing(cron: str | None, every: str | float | None, at: str | None, tz: str, now: float) -> Timing:
@@ -129,28 +167,52 @@ def _moment(text: str, local: tzinfo, now: float) -> float:
     words = re.sub(r"(?i)^(at |in |\+)| from now$", "", text)
     if re.fullmatch(r"\d\d?", words) or re.match(r"(?i)at \d\d? ?h", text):
         raise refusal("could be an hour of the day or a wait; write one like 5pm, 17:00 or 'in 5 minutes'")
-    clock = _CLOCK.fullmatch(_NAMED_HOURS.get(words.lower(), words))
+    if re.search(r"(?<![\d/.:-])\d\d?(/\d\d?|[.-]\d\d?[.-])", text):
+        raise refusal("could have the day or the month first; write one like '31 January 9am' or 2030-01-31T09:00")
     try:
-        if clock and (clock[5] or ":" in clock[0]):  # it has am or pm, or a colon
-            if re.match(r"(?i)in |\+|.* from now$", text):
-                raise ValueError
-            return _from_clock_time(clock, local, now)
-        if re.fullmatch(r"(?i)(?!\d{8}T)([\d.]+ ?|an? )(?![ap]\.?m\b)[a-z].*(?<=[a-z])", words):
+        if _DURATION.fullmatch(words):
             return now + seconds(words, "at")
-        given = datetime.fromisoformat(text)
-        return given.replace(tzinfo=given.tzinfo or local).timestamp()
+        if re.match(r"(?i)in |\+|.* from now$", text):
+            raise ValueError
+        with contextlib.suppress(ValueError):
+            given = datetime.fromisoformat(text)
+            return given.replace(tzinfo=given.tzinfo or local).timestamp()
+        return _next_occurrence(words.lower(), datetime.fromtimestamp(now, local)).timestamp()
     except (ValueError, OverflowError):
-        forms = "2030-01-31T09:00, 17:30, 5pm or 'in 20 minutes'"
+        forms = "2030-01-31T09:00, 17:30, 'tomorrow 9am' or 'in 20 minutes'"
         raise refusal(f"is not a time; write {forms}, and give its zone as tz") from None
 
 
-def _from_clock_time(clock: re.Match[str], local: tzinfo, now: float) -> float:
-    """Return the moment for a time of day; with no date, its next occurrence. Raises ValueError."""
-    hour, minute, second = (int(part or 0) for part in clock.group(2, 3, 4))
-    if half := clock[5]:
-        if not 1 <= hour <= 12:
+def _next_occurrence(text: str, now: datetime) -> datetime:
+    """Return the first moment to come that fits a time of day, and as much of a date as is given. Raises ValueError."""
+    from dateutil import parser
+    from dateutil.relativedelta import relativedelta
+
+    def no_zone(name: str | None, offset: int | None) -> None:
+        if name or offset is not None:
             raise ValueError
-        hour = hour % 12 + (12 if half.lower() == "p" else 0)
-    day = date.fromisoformat(clock[1]) if clock[1] else datetime.fromtimestamp(now, local)
-    moment = datetime.combine(day, time(hour, minute, second), local)
-    return (moment if clock[1] or moment.timestamp() > now else moment + timedelta(days=1)).timestamp()
+
+    relative = re.findall(r"\b(today|tomorrow|next)\b", text)
+    for pattern, replacement in _SPELLINGS:
+        text = re.sub(pattern, replacement, text)
+    if len(text) > 100 or len(relative) > 1 or len(re.findall(r"\d:\d\d(?::\d\d)?(?: ?[ap]m)?|\d ?[ap]m", text)) != 1:
+        raise ValueError
+    if re.search(r"(?<![\d:])(0+|1[3-9]|2\d)(:\d\d)* ?[ap]m", text):  # the parser would guess
+        raise ValueError
+    today = now.replace(hour=0, minute=0, second=0, microsecond=0, tzinfo=None)
+
+    def parsed(default: datetime) -> datetime:
+        return parser.parse(text, default=default, tzinfos=no_zone).replace(tzinfo=now.tzinfo)
+
+    # The parser takes what is not given from its default, so two that differ in everything show what is.
+    one, other = parsed(datetime(2000, 1, 1)), parsed(datetime(2004, 3, 10))
+    has_a_date = one.day == other.day
+    has_a_weekday = any(parser.parserinfo().weekday(word) is not None for word in re.findall("[a-z]+", text))
+    if relative and (has_a_date or has_a_weekday != (relative == ["next"])):
+        raise ValueError
+    if (one.month == other.month) != has_a_date:
+        raise ValueError  # a stray number, or a month with no day
+    moment = parsed(today + timedelta(days=relative in (["tomorrow"], ["next"])))
+    if moment > now or relative or one.year == other.year:
+        return moment
+    return moment + (relativedelta(years=1) if has_a_date else relativedelta(days=7 if has_a_weekday else 1))

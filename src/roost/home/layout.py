@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from roost.core.errors import RoostError
+from roost.core.names import MAIN_CHAT
 from roost.core.paths import FRESH_CHECKOUT
 
 if TYPE_CHECKING:
+    from roost.core.resolved_spec import ResolvedSpec
     from roost.core.spec import Spec
 
 # A socket's path may have 103 bytes on macOS; this leaves room for the longest file name.
@@ -59,6 +61,11 @@ class Home:
 
     def files(self, agent_id: str, data_dir: str | None, parents_data: str | None = None) -> "AgentFiles":
         return AgentFiles(self, agent_id, data_dir or self.agent_dir(agent_id), parents_data)
+
+    def files_for_chat(self, agent_id: str, resolved: "ResolvedSpec", chat: str) -> "AgentFiles":
+        """Returns an agent's files, with the memory that this chat uses."""
+        spec = resolved.spec
+        return self.files(agent_id, spec.data_dir, resolved.parents_data).with_memory_of(spec.memory_of(chat))
 
     def data_of(self, agent_id: str, spec: "Spec") -> str:
         """Returns the agent's data directory.
@@ -149,6 +156,7 @@ class AgentFiles:
         self.memory = f"{data_dir}/MEMORY.md"
         self.prompt = f"{parents_data or data_dir}/PROMPT.md"
         self.history = f"{data_dir}/HISTORY.md"
+        self.chats = f"{data_dir}/chats"  # a folder for each chat that has a memory of its own
         self.skills = f"{parents_data or data_dir}/skills"
         self.tools = f"{parents_data or data_dir}/tools"
         self.mcp_config = f"{parents_data or data_dir}/mcp.json"
@@ -156,10 +164,26 @@ class AgentFiles:
         self.own_outputs = f"{self.home}/.roost/outputs"  # in isolation, since it could fill the host's with links
         self.kept = f"{home.agent_dir(agent_id)}/kept"  # last good copies and other records of Roost's
         self.setup_mark = f"{self.kept}/setup-ended"  # its time tells what `setup` wrote from what the agent did
+        self._copy_prefix = ""
+
+    def with_memory_of(self, chat: str) -> "AgentFiles":
+        """Returns the same files, but for the memory, which is that of this chat."""
+        if chat == MAIN_CHAT:
+            return self
+        import copy
+        import re
+        from hashlib import sha256
+
+        # Names may differ only in case, or in what a path cannot hold.
+        digest = sha256(chat.encode(errors="replace")).hexdigest()[:16]
+        folder = f"{self.chats}/{re.sub('[^A-Za-z0-9]+', '_', chat)[:40]}-{digest}"
+        files = copy.copy(self)
+        files.memory, files.history, files._copy_prefix = f"{folder}/MEMORY.md", f"{folder}/HISTORY.md", f"{digest}-"
+        return files
 
     def copy_of(self, path: str) -> str:
         """Returns the path at which an isolated agent can read a file of its data directory."""
-        return f"{self.outputs}/{os.path.basename(path)}"
+        return f"{self.outputs}/{self._copy_prefix}{os.path.basename(path)}"
 
 
 def _is_an_empty_file(path: str) -> bool:

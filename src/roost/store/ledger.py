@@ -134,6 +134,13 @@ class Ledger:
             WHERE {in_group} AND {filter_by("a.id", agent_id)} AND NOT is_command ORDER BY seq"""
         return self._costs(sql, group, agent_id)
 
+    def of_chat(self, agent_id: str, chat: str) -> tuple[float | None, float, float]:
+        """Returns what a chat's messages have cost, and how much of that is known and how much estimated."""
+        totals = "iif(count(cost_usd) = count(*), total(cost_usd), NULL), total(known_usd), total(estimated_usd)"
+        sql = f"SELECT {totals} FROM messages WHERE agent_id = ? AND chat = ?"
+        cost, known, estimated = self._db.execute(sql, (agent_id, chat)).fetchone()
+        return cost, known, estimated
+
     def charges(self, after: float, until: float, group: str | None) -> Iterator[Charge]:
         which = f"time > ? AND time <= ? AND {filter_by('grp', group)}"
         sql = f"SELECT time, agent_id, usd, estimated, notional FROM charges WHERE {which}"

@@ -9,6 +9,7 @@ from roost.core import kinds
 from roost.core.driver import Logged
 from roost.core.events import EVENT_TYPES, EventData, NoteLeft, SessionIdentified, WorkJudged
 from roost.core.failures import Cause
+from roost.core.names import heartbeat_id
 from roost.core.plans import PlanStep
 from roost.core.pulls import Pull
 from roost.core.resolved_spec import ResolvedSpec
@@ -22,7 +23,7 @@ class QueuePosition(IntEnum):
     IN_TURN = 0
     NEXT = 1  # steering, or a follow-up that is due
     QUEUED = 2
-    AWAITING = 3  # waiting for its children
+    AWAITING = 3  # waiting for its children, or set aside until a person decides
     JOINED = 4  # steering that has joined another message's turn
 
 
@@ -237,6 +238,10 @@ class ScheduleRow(msgspec.Struct, frozen=True, array_like=True):
     @property
     def timing(self) -> Timing:
         return msgspec.json.decode(self.timing_json, type=Timing)
+
+    @property
+    def is_heartbeat(self) -> bool:
+        return self.id == heartbeat_id(self.agent_id)
 
     @property
     def run_is_open(self) -> bool:

@@ -13,6 +13,7 @@ from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import FAILED_STATUSES
 from roost.core.text import headline
 from roost.core.views import Token
+from roost.store import heartbeat
 from roost.store.ledger import Amounts, Ledger
 from roost.store.queries import SECONDS_USED, Queries
 from roost.store.rows import AgentRow, EventRow, MessageRow, QueuePosition, ScheduleRow
@@ -147,6 +148,8 @@ class Transaction(Queries):
                 self.blueprints.pin(event.agent_id, resolved.blueprint)
                 if resolved.spec.kind_traits.has_main:
                     self._set_agent(event, "start_is_due = 1")
+                if resolved.spec.heartbeat:
+                    heartbeat.follow_spec(self, event, resolved)
             case e.SessionIdentified():
                 self._set_agent(event, "session = ?", _json(data) if data.id else None)
             case e.ProgramStarted():
@@ -165,6 +168,7 @@ class Transaction(Queries):
                 self._set_agent(event, "setup = ?", _json(resolved))
                 self.blueprints.pin(event.agent_id, resolved.blueprint)
                 self._change_running(event.agent_id, resolved)
+                heartbeat.follow_spec(self, event, resolved)
             case e.AgentStopped():
                 self._set_agent(event, "stopped = 1, restarts = 0, start_is_due = 0")
             case e.AgentStarted():
@@ -277,10 +281,13 @@ class Transaction(Queries):
                 )
                 # The child went on with this message's clock, which has stood still since its turn ended.
                 due = f"place = {QueuePosition.NEXT}, seconds_used = max(seconds_used, ?), {_UNBLOCK}"
-                between_turns = f"id = ? AND place != {QueuePosition.IN_TURN}"
+                between_turns = f"id = ? AND place != {QueuePosition.IN_TURN} AND request_id IS NULL"
                 self._run(f"UPDATE messages SET {due} WHERE {between_turns}", data.seconds_used, event.message_id)
             case e.MessageResumed():
-                self._set_message(event, f"claimed = 1, suspicion = ?, {_UNBLOCK}", data.suspicion)
+                resumed = f"claimed = 1, place = {QueuePosition.IN_TURN}, suspicion = ?, {_UNBLOCK}"
+                self._set_message(event, resumed, data.suspicion)
+            case e.MessageSetAside():
+                self._set_message(event, f"place = {QueuePosition.AWAITING}")
             case e.MessagePaused():
                 self._set_message(event, f"claimed = 0, {_SAVE_CLOCK}")
             case e.MessageBlocked(reason, detail, until):
@@ -289,7 +296,12 @@ class Transaction(Queries):
                     self._wait(event, data)
             case e.RequestOpened(automatic=False):
                 self._block(event, data.kind, f"{data.request}: {headline(data.text, 200)}", request=data.request)
-            case e.RequestClosed() | e.MessageReleased():
+            case e.RequestClosed(request):
+                was_set_aside = f"place = {QueuePosition.AWAITING} AND request_id = ?"
+                self._set_message(
+                    event, f"place = iif({was_set_aside}, {QueuePosition.NEXT}, place), {_UNBLOCK}", request
+                )
+            case e.MessageReleased():
                 self._set_message(event, _UNBLOCK)
             case e.MessageEnded():
                 self._end_message(event, data)
@@ -343,9 +355,8 @@ class Transaction(Queries):
         end = f"status = ?, ended_at = ?, ended_seq = ?, setup = NULL, {unread}, {failure}, {_RELEASE}"
         has_failed = status in FAILED_STATUSES or ended.cause == "dependency"
         is_cancelled = status == "cancelled"
-        self._set_message(
-            event, end, status, event.time, event.seq, not is_cancelled, event.seq, has_failed, is_cancelled
-        )
+        is_news = not (is_cancelled or ended.silent)
+        self._set_message(event, end, status, event.time, event.seq, is_news, event.seq, has_failed, is_cancelled)
         sql = "SELECT is_command, schedule_id FROM messages WHERE id = ?"
         is_command, schedule = self._db.execute(sql, (event.message_id,)).fetchone()
         if not is_command:

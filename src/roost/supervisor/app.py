@@ -62,6 +62,7 @@ from roost.supervisor.features.tunnels import TunnelServices
 from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox
 from roost.supervisor.fleet.requests import Requests
+from roost.supervisor.fleet.slash_commands import SlashCommands
 from roost.supervisor.fleet.status import Statuses
 from roost.supervisor.fleet.trash import Trash
 from roost.supervisor.fleet.waiting import Waiter
@@ -170,7 +171,8 @@ class Supervisor:
         # Drivers
         self._model_calls = ModelCalls(store)
         self._budgets = budgets = Budgets(store, source, prices, self._model_calls)
-        store_tools = StoreTools(resolver, redactor)
+        self.search = Search(home, store, feed, redactor)
+        store_tools = StoreTools(resolver, redactor, self.search.recall)
         self._model_client = ModelClient(keyring)
         models = Models(self._model_client, prices, budgets, self._model_calls)
         memory = ConsolidationScheduler(models, redactor)
@@ -221,7 +223,6 @@ class Supervisor:
             provisioner,
             due,
         )
-        self.search = Search(home, store, feed, redactor)
         self.trash = Trash(
             home,
             store,
@@ -235,7 +236,10 @@ class Supervisor:
             only_copies,
             self.search,
         )
-        self.inbox = Inbox(home, store, source, resolver, redactor, statuses, self.agents, cancellations, worktrees)
+        slash_commands = SlashCommands(store, keyring, statuses, self.agents)
+        self.inbox = Inbox(
+            home, store, source, resolver, redactor, statuses, self.agents, cancellations, worktrees, slash_commands
+        )
         self.requests = Requests(store, redactor, statuses)
 
         # Features

@@ -25,7 +25,7 @@ def test_a_parent_may_choose_only_these():
 
 
 def test_a_blueprint_may_not_set_these():
-    closed = names("blueprint params dir data_dir worktree base branch mounts")
+    closed = names("blueprint params dir data_dir worktree base branch mounts owner_chats")
     assert closed.isdisjoint(fields_set_by(SetBy.BLUEPRINT))
 
 
@@ -36,12 +36,16 @@ def test_a_blueprint_may_not_set_these():
             {"risk": "harmless"},
             "description group model system_prompt system_prompt_file temperature reasoning_effort max_tokens "
             "memory_window context_window idle_timeout worktree base branch max_steps max_time max_wait budget_usd "
-            "fallback preflight check_retries check_timeout skills restart_policy restart_delay max_restarts",
+            "fallback preflight check_retries check_timeout skills restart_policy restart_delay max_restarts "
+            "keep_order heartbeat_hours heartbeat_budget_usd",
         ),
         ({"risk": "grant"}, "allow secrets mounts copy"),
         ({"risk": "weighed"}, "approval tools runtime network dir"),
         ({"risk": "command"}, "check program setup"),
-        ({"inherited_by": "none"}, "data_dir worktree base branch copy setup check budget_usd"),
+        (
+            {"inherited_by": "none"},
+            "data_dir worktree base branch copy setup check budget_usd owner_chats keep_order heartbeat",
+        ),
         (
             {"inherited_by": "all"},
             "group dir max_time max_wait approval allow env secrets idle_timeout runtime"

@@ -68,7 +68,7 @@ async def send_message(supervisor: Supervisor, name: str, body: NewMessage, call
     if body.create is not None and not await supervisor.store.read(lambda db: db.agent_named(name)):
         raise refusal(caller, "creating an agent")
     await _check_targets(supervisor, caller, body.after)
-    return await supervisor.inbox.send(name, incoming, None, None)
+    return await supervisor.inbox.send(name, incoming._replace(may_change=False), None, None)
 
 
 async def _check_targets(supervisor: Supervisor, caller: Token, targets: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from roost.api.http.routing import FleetUpdates, Natural, route
 from roost.core import limits
+from roost.core.names import MAIN_CHAT
 from roost.core.views import AgentInfo, Event, Memory, Timeline
 from roost.supervisor.app import Supervisor
 from roost.supervisor.log import transcript
@@ -45,10 +46,14 @@ async def mark_read(supervisor: Supervisor, name: str, body: Seen) -> AgentInfo:
     return await supervisor.statuses.agent(name)
 
 
+class _MemoryQuery(Struct):
+    chat: str = MAIN_CHAT
+
+
 @route("GET", "/api/agents/{name}/memory")
-async def get_memory(supervisor: Supervisor, name: str) -> Memory:
-    """A built-in agent's MEMORY.md, and the end of its HISTORY.md."""
-    return await supervisor.agents.memory(name)
+async def get_memory(supervisor: Supervisor, name: str, query: _MemoryQuery) -> Memory:
+    """The MEMORY.md that a built-in agent uses in a chat, and the end of its HISTORY.md."""
+    return await supervisor.agents.memory(name, query.chat)
 
 
 class _TimelineQuery(Struct):

@@ -164,7 +164,13 @@ class Models:
         max_output = min(max_output, adjustments.ceiling or max_output)
         price = await self._prices.of(endpoint)
         async with self._limiter.reserve(
-            payer.agent_id, request.resolved, price, request.max_input_tokens, max_output, observer.waiting
+            payer.agent_id,
+            request.resolved,
+            price,
+            request.max_input_tokens,
+            max_output,
+            observer.waiting,
+            payer.message_id,
         ) as allowance:
             if allowance:
                 max_output = allowance.max_tokens

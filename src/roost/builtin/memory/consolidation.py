@@ -69,6 +69,7 @@ class Consolidation:
         self._redactor = redactor
         self._files_lock = files_lock
         self._done = MemoryConsolidated(0, "")
+        self._has_files = request.resolved.spec.memory != "off"  # or else only the summary is kept
 
     async def run(self, *, skip_refused: bool) -> None:
         """With `skip_refused`, a passage that the model refuses is found by halving, and saved as an excerpt."""
@@ -93,6 +94,8 @@ class Consolidation:
 
     async def save_excerpt(self, source: str, excerpt: str) -> None:
         """Adds an excerpt to HISTORY.md without calling the model. Raises ConsolidationError."""
+        if not self._has_files:
+            return
         heading, text = self._heading(time.time()), clipped(excerpt, _EXCERPT_CHARS)
         try:
             async with self._files_lock:
@@ -117,11 +120,11 @@ class Consolidation:
         return _Part(passages, source, events[0].time if events else 0, through)
 
     async def _consolidate(self, part: _Part, *, trial: bool = False) -> None:
-        if not part.passages:
+        if not part.passages or (not self._has_files and part.through <= self._request.began):
             await self._commit(MemoryConsolidated(part.through, self._summary))
             return
         try:
-            memory = await asyncio.to_thread(read_memory, self._request.files)
+            memory = await asyncio.to_thread(read_memory, self._request.files) if self._has_files else ""
             shown = clipped(memory, max_document_chars(self._context_size))
             async with self._models.call(self._model_call(shown, part)) as response:
                 try:
@@ -160,7 +163,9 @@ class Consolidation:
             Payer(agent_id, self._request.chat.name, None), resolved, prompt, weight_of(notes.INSTRUCTIONS + question)
         )
 
-    def _write(self, part: _Part, memory: str, shown: str, noted: notes.Notes) -> MemoryChange:
+    def _write(self, part: _Part, memory: str, shown: str, noted: notes.Notes) -> MemoryChange | None:
+        if not self._has_files:
+            return None
         files, forgotten = self._request.files, "".join(f" Forgotten: {line}" for line in noted.forget)
         history = add_history(files, self._heading(part.time), part.source, noted.history + forgotten)
         before = read_memory(files)

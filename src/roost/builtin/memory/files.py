@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from roost.core import limits
@@ -135,7 +136,8 @@ def _append(path: str, text: str, unless: str | None = None) -> None:
             file.flush()
             os.fsync(file)
         if not tail.size:
-            sync(os.path.dirname(path))
+            for folder in Path(path).parents[:3]:  # a chat's own folder may be as new as the file
+                sync(str(folder))
     except (OSError, textfile.ToolError) as error:
         raise ValueError(f"{path}: {getattr(error, 'strerror', error)}") from None
 

@@ -34,7 +34,7 @@ class ConsolidationScheduler:
         self._background = Background()
         self._running: dict[_Key, asyncio.Task[None]] = {}
         self._backoffs: dict[_Key, _Backoff] = {}
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by data directory
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by MEMORY.md
 
     def begin(self, request: ConsolidationRequest, *, force: bool = False) -> None:
         key = _key(request.chat)
@@ -96,7 +96,7 @@ class ConsolidationScheduler:
             self._backoffs[key] = _Backoff(str(error), failures + 1, to_skip)
 
     def _consolidation(self, request: ConsolidationRequest) -> Consolidation:
-        lock = self._locks.setdefault(request.files.data_dir, asyncio.Lock())
+        lock = self._locks.setdefault(request.files.memory, asyncio.Lock())
         return Consolidation(request, self._models, self._redactor, lock)
 
 

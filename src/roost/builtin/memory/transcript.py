@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from roost.builtin.llm.lines import Line, weight_of
 from roost.core import events as e
 from roost.core.driver import Logged
+from roost.core.quiet import says_nothing
 from roost.core.text import clipped, one_line
 from roost.providers.wire import AssistantEntry, UserEntry
 
 KINDS: tuple[type[e.EventData], ...] = (
     *(e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold, e.ModelReplied, e.ToolFinished),
+    e.AudioTranscribed,
 )
 _RESULT_CHARS = 1500
 _EXCERPT_CHARS = 300
@@ -18,9 +20,11 @@ _EXCERPT_CHARS = 300
 def passages(events: Sequence[Logged], max_weight: int, max_passages: int | None) -> tuple[list[str], int]:
     """Renders the first events as text, within both limits. Also returns how many events that covers."""
     found: list[str] = []
-    left = max_weight
+    left, is_quiet = max_weight, False
     for taken, event in enumerate(events):
-        if not (text := _passage(event.payload)):
+        if isinstance(data := event.payload, e.MessageStarted | e.FollowUpStarted):
+            is_quiet = isinstance(data, e.MessageStarted) and data.quiet
+        if not (text := _passage(data)) or (is_quiet and not _is_news(data)):
             continue
         text = clipped(text, max_weight * len(text) // weight_of(text))
         left -= weight_of(text)
@@ -30,10 +34,19 @@ def passages(events: Sequence[Logged], max_weight: int, max_passages: int | None
     return found, len(events)
 
 
+def _is_news(event: e.EventData) -> bool:
+    """Of a quiet run, only what the user was told is worth remembering."""
+    if isinstance(event, e.ModelReplied):
+        return not (event.calls or says_nothing(event.text))
+    return isinstance(event, e.MessageTold)
+
+
 def _passage(event: e.EventData) -> str:
     match event:
         case e.MessageStarted(text, stamp, command=None) | e.MessageJoined(_, text, stamp):
             return f"USER {stamp}: {text}"
+        case e.AudioTranscribed(text=text) if text:
+            return f"USER, ALOUD: {text}"
         case e.FollowUpStarted(text):
             return f"RESULTS: {text}"
         case e.ModelReplied(text, told=False) | e.MessageTold(text) if text:

@@ -36,7 +36,7 @@ def find_skills(places: Sequence[str], last_good: LastGoodCopy) -> list[Skill]:
         here: dict[str, Skill] = {}
         search = search_for_skills(place, own=index < _OWN_PLACES)
         for folder, path in search.skills:
-            described = None if path in seen else last_good.load(path, _describe)
+            described = None if path in seen else last_good.load(path, describe_skill)
             seen.add(path)
             if not described:
                 continue
@@ -70,7 +70,7 @@ def check_skills(places: Sequence[str]) -> None:
         working = []
         for folder, path in skills:
             try:
-                working.append(_describe(read_text(path))[0] or folder)
+                working.append(describe_skill(read_text(path))[0] or folder)
             except ValueError as error:
                 problems.append(f"{path}: {error}")
         if problems and not working:
@@ -90,7 +90,8 @@ def _refuse(problem: str) -> NoReturn:
     raise RoostError("invalid_input", f"skills: {printable(problem)}") from None
 
 
-def _describe(text: str) -> tuple[str, str]:
+def describe_skill(text: str) -> tuple[str, str]:
+    """Returns the name and the description in a SKILL.md. Raises ValueError."""
     from roost.config.skill_file import describe  # and PyYAML with it
 
     return describe(text)

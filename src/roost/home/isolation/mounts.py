@@ -189,7 +189,7 @@ def _read_by_the_host(home: Home, files: AgentFiles, resolved: ResolvedSpec) -> 
     """Returns the paths that the host reads to configure the agent. Any of them may be a link to somewhere else."""
     spec = resolved.spec
     single = [home.config, home.mcp_config, files.data_dir, files.mcp_config, files.prompt, files.memory, files.history]
-    single += filter(None, (spec.system_prompt_file, spec.mcp_file))
+    single += filter(None, (files.chats, spec.system_prompt_file, spec.mcp_file))
     if spec.runtime_traits.engine == "container_engine":  # the engine's settings and images say what it runs
         single += (value for value in resolved.engine.values() if value.startswith("/"))
     folders = [home.profiles, home.tools, files.tools, *spec.tool_files]

@@ -23,7 +23,8 @@ _SEARCHED = f"""
         WHEN '{e.ToolFinished.type}' THEN data GLOB '{{"call":"c_*'
         WHEN '{e.MessageEnded.type}' THEN (SELECT NOT steps AND host_id IS NULL FROM messages WHERE id = message_id)
         ELSE type IN (
-            '{e.MessageQueued.type}', '{e.MessageTold.type}', '{e.CommandStarted.type}', '{e.CheckpointSaved.type}'
+            '{e.MessageQueued.type}', '{e.MessageTold.type}', '{e.CommandStarted.type}', '{e.CheckpointSaved.type}',
+            '{e.AudioTranscribed.type}'
         )
     END"""
 _FOUND = """

@@ -10,7 +10,7 @@ from roost.core.text import one_line
 
 TOKENIZER = "unicode61 remove_diacritics 0 categories 'L* N* M* So Co'"
 
-_EXCERPT_CHARS, _LEAD_CHARS = 200, 40
+EXCERPT_CHARS, _LEAD_CHARS = 200, 40
 _PIECE_CHARS = 2048
 _SHORTEST_PREFIX = 3  # a shorter one begins too many words
 # Accents, and what only joins or colours emoji.
@@ -52,10 +52,10 @@ class Terms:
     def __bool__(self) -> bool:
         return bool(self.match or self.literal)
 
-    def excerpt(self, text: str) -> str:
+    def excerpt(self, text: str, chars: int = EXCERPT_CHARS) -> str:
         """Returns one printable line of a text, from a little before the first term."""
-        start = max(0, self._place_in(text) - _LEAD_CHARS) if len(text) > _EXCERPT_CHARS else 0
-        return f"…{one_line(text[start:], _EXCERPT_CHARS - 1)}" if start else one_line(text, _EXCERPT_CHARS)
+        start = max(0, self._place_in(text) - _LEAD_CHARS * chars // EXCERPT_CHARS) if len(text) > chars else 0
+        return f"…{one_line(text[start:], chars - 1)}" if start else one_line(text, chars)
 
     def _place_in(self, text: str) -> int:
         pieces = [_folded(text[start : start + _PIECE_CHARS]) for start in range(0, len(text), _PIECE_CHARS)]

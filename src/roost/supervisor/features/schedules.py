@@ -7,12 +7,18 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 
 from roost.core import events as e
+from roost.core import limits
 from roost.core.errors import RoostError
+from roost.core.quiet import has_tasks
+from roost.core.resolved_spec import ResolvedSpec
+from roost.core.text import clipped
 from roost.core.views import Schedule
 from roost.credentials.redactor import Redactor
-from roost.store.rows import EventRow
+from roost.home.agent.workspace_files import HEARTBEAT, read_in_workspace
+from roost.store.rows import EventRow, ScheduleRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.log import lookup, schedule_runs
@@ -43,7 +49,7 @@ class Schedules:
             await asyncio.wait([self._timer])
 
     def on_event(self, event: EventRow) -> None:
-        if event.type.startswith("schedule.") or event.type == e.AgentRestored.type:
+        if event.type.startswith("schedule.") or event.type == e.AgentRestored.type or _gives_a_heartbeat(event):
             self._has_schedules = True
             self._changed.set()
         elif event.type == e.MessageEnded.type and self._has_schedules:
@@ -60,7 +66,7 @@ class Schedules:
         return await self._store.write(lambda db: schedule_runs.add(db, lookup.agent(db, name), chat, text, when))
 
     async def remove(self, schedule_id: str) -> Schedule:
-        return await self._store.write(lambda db: schedule_runs.remove(db, schedule_id))
+        return await self._store.write(lambda db: schedule_runs.remove(db, schedule_runs.find(db, schedule_id)))
 
     async def set_paused(self, schedule_id: str, paused: bool) -> Schedule:
         def move(db: Transaction) -> Schedule:
@@ -78,9 +84,28 @@ class Schedules:
 
         def run(db: Transaction) -> str:
             schedule = schedule_runs.find(db, schedule_id)
-            return (schedule.run_is_open and schedule.last_message) or schedule_runs.queue_run(db, schedule)
+            return (schedule.run_is_open and schedule.last_message) or schedule_runs.queue_run(db, schedule, text)
 
+        if not (text := await self._text_of(await self._store.read(lambda db: schedule_runs.find(db, schedule_id)))):
+            raise RoostError("conflict", f"there is nothing in {HEARTBEAT}; put that file in the agent's workspace")
         return await self._store.write(run)
+
+    async def _text_of(self, schedule: ScheduleRow) -> str:
+        """Return the message for a run. A heartbeat has none while its file is missing or empty."""
+        if not schedule.is_heartbeat:
+            return schedule.text
+        resolved = (await self._store.read(lambda db: lookup.agent(db, schedule.agent))).resolved
+        await self._redactor.learn_project(resolved)
+        return await asyncio.to_thread(self._heartbeat_text, resolved)
+
+    def _heartbeat_text(self, resolved: ResolvedSpec) -> str:
+        path = f"{resolved.spec.dir}/{HEARTBEAT}"
+        try:
+            text = read_in_workspace(resolved, path)
+        except ValueError as error:
+            raise RoostError("invalid_input", f"cannot read {path}: {error}") from None
+        shown = clipped(self._redactor.mask(text), limits.PROMPT_DOCUMENT_CHARS, "read the file for the rest")
+        return f"Follow your {HEARTBEAT}, as far as it applies now:\n\n{shown}" if has_tasks(text) else ""
 
     async def _run_timer(self) -> None:
         while True:
@@ -101,16 +126,29 @@ class Schedules:
         if not (first and first.next_run):
             return None
         if (wait := first.next_run - time.time()) <= 0:
-            await self._store.write(_fire)
+            await self._fire(first)
         return min(wait, _MAX_WAIT_S)
 
+    async def _fire(self, due: ScheduleRow) -> None:
+        def if_still_due(change: Callable[[Transaction], object]) -> Callable[[Transaction], object]:
+            return lambda db: db.schedule(due.id) == due and change(db)
 
-def _fire(db: Transaction) -> None:
-    now = time.time()
-    if (schedule := db.next_schedule()) and schedule.next_run and schedule.next_run <= now:
+        def fire(db: Transaction) -> None:
+            now = time.time()
+            if text and due.timing.is_within_hours(now):  # the machine may have slept until after them
+                schedule_runs.queue_run(db, due, text)
+            schedule_runs.advance(db, due, now)
+
         try:
-            schedule_runs.queue_run(db, schedule)
+            text = await self._text_of(due)
+            await self._store.write(if_still_due(fire))
         except RoostError as error:
-            db.emit(schedule, e.ScheduleMoved(schedule.id, None, error.message))
-        else:
-            schedule_runs.advance(db, schedule, now)
+            if not error.is_bad_input:
+                raise
+            paused = e.ScheduleMoved(due.id, None, error.message)
+            await self._store.write(if_still_due(lambda db: db.emit(due, paused)))
+
+
+def _gives_a_heartbeat(event: EventRow) -> bool:
+    data = event.payload if event.type in (e.AgentCreated.type, e.AgentChanged.type) else None
+    return isinstance(data, e.AgentCreated | e.AgentChanged) and bool(data.setup.spec.heartbeat)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -226,16 +227,16 @@ class Agents:
         errors = await self._wind_down(removed, since) | await self._provisioner.release(removed)
         self._infos_or_raise([], errors)
 
-    async def memory(self, name: str) -> Memory:
+    async def memory(self, name: str, chat: str) -> Memory:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
-        if (spec := agent.resolved.spec).program:
+        if agent.resolved.spec.program:
             raise RoostError("invalid_input", f"{agent.name} runs a program, which keeps its own memory")
-        files = self._home.files(agent.id, spec.data_dir)
+        files = self._home.files_for_chat(agent.id, agent.resolved, chat)
         try:
             texts = await asyncio.to_thread(lambda: (read_memory(files), read_recent_history(files)))
         except ValueError as error:
             raise RoostError("invalid_input", f"cannot read {error}") from None
-        return Memory(files.data_dir, *map(self._keyring.redactor.mask, texts))
+        return Memory(os.path.dirname(files.memory), *map(self._keyring.redactor.mask, texts))
 
     async def start_programs(self, agents: list[AgentRecords]) -> list[AgentInfo]:
         """Start the programs that need no message: a person may have to log in, or a class has `run`."""

@@ -47,6 +47,7 @@ class IncomingMessage(NamedTuple):
     by_roost: bool = False  # Roost wrote it, so only an agent that reads prose gets it as text
     origin: Origin = A_PERSON
     warnings: Sequence[str] = ()
+    may_change: bool = True  # its sender may change the agent, with /model
 
     def check(self) -> None:
         limits.check_message(self.text)
@@ -72,6 +73,7 @@ class Inbox:
         agents: Agents,
         cancellations: Cancellations,
         worktrees: Worktrees,
+        commands: slash_commands.SlashCommands,
     ) -> None:
         self._home = home
         self._store = store
@@ -82,6 +84,7 @@ class Inbox:
         self._agents = agents
         self._cancellations = cancellations
         self._worktrees = worktrees
+        self._commands = commands
 
     async def spawn(
         self, incoming: IncomingMessage, name: str | None, fields: Mapping[str, Any], environ: Environ | None
@@ -112,7 +115,7 @@ class Inbox:
             db.emit(Subject(pending.id, free_name), e.AgentCreated(pending.resolved))
             incoming.admit(db, agent := lookup.agent(db, free_name))
             all_warnings = [*warnings, *first_use(db, pending.resolved)]
-            return MessageRecords.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free_name} is idle", all_warnings))
+            return MessageRecords.read(db, _deliver(db, agent, MAIN_CHAT, bound, None, all_warnings))
 
         async with self._worktrees.draft(chosen, fields, environ, incoming.origin) as pending:
             queued, warnings = await self._prepare(incoming, pending.id)
@@ -128,18 +131,24 @@ class Inbox:
         incoming.check()
         await self._source.refresh()
         if create is None or await self._store.read(lambda db: bool(db.agent_named(name))):
-            return await self._send(name, incoming, None)
+            return await self._send(name, incoming, None, environ)
         check_name(name)
         async with self._worktrees.draft(name, create, environ, incoming.origin) as pending:
-            return await self._send(name, incoming, pending)
+            return await self._send(name, incoming, pending, environ)
 
-    async def _send(self, name: str, incoming: IncomingMessage, pending: PendingWorktree | None) -> Receipt:
+    async def _send(
+        self, name: str, incoming: IncomingMessage, pending: PendingWorktree | None, environ: Environ | None
+    ) -> Receipt:
         to = await self._store.read(lambda db: lookup.agent(db, name)) if pending is None else pending
         await self._redactor.learn_project(to.resolved)
         queued, warnings = await self._prepare(incoming, to.id)
         queued, warnings = replace(queued, key=incoming.key), [*(pending.warnings if pending else ()), *warnings]
-        asks_status = command_in(queued.text, hosted=False) == "/status" and not pending
-        status = slash_commands.status_of(await self._statuses.agent(name)) if asks_status else f"{name} is idle"
+        is_command = command_in(queued.text, hosted=False)
+        reply = (
+            await self._reply_to(to, incoming, queued.text, environ)
+            if is_command and isinstance(to, AgentRow)
+            else None
+        )
 
         def send(db: Transaction) -> tuple[int, MessageRecords, Endpoint | None, list[MessageRow]]:
             before = db.last_seq()
@@ -150,7 +159,7 @@ class Inbox:
                 return before, repeat, None, []
             bound = replace(queued, after=dependencies.bind(db, incoming.after))
             all_warnings = [*warnings, *(first_use(db, pending.resolved) if pending and pending.id == agent.id else ())]
-            records = MessageRecords.read(db, _deliver(db, agent, incoming.chat, bound, status, all_warnings))
+            records = MessageRecords.read(db, _deliver(db, agent, incoming.chat, bound, reply, all_warnings))
             if records.ended:
                 return before, records, None, []
             heads = [records.head] if records.head else []
@@ -163,6 +172,17 @@ class Inbox:
         if records.ended:
             await self._cancellations.finished(before)
         return self._statuses.receipt(records)
+
+    async def _reply_to(
+        self, agent: AgentRow, incoming: IncomingMessage, text: str, environ: Environ | None
+    ) -> str | None:
+        def is_repeat(db: Queries) -> bool:
+            incoming.admit(db, agent)
+            return bool(incoming.key and db.message_keyed(agent.id, incoming.key))
+
+        if await self._store.read(is_repeat):  # or an old /model would undo a later one
+            return None
+        return await self._commands.reply_to(agent, incoming.chat, text, environ, may_change=incoming.may_change)
 
     async def retry(self, targets: Sequence[str], group: str | None, *, dependants: bool = True) -> list[Receipt]:
         """Run again what has failed, and try at once what waits for a service. Returns the open messages."""
@@ -223,7 +243,7 @@ class Inbox:
 
 
 def _deliver(
-    db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, status: str, warnings: Sequence[str]
+    db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, reply: str | None, warnings: Sequence[str]
 ) -> str:
     """Queue a message, or answer it at once if it is a slash command. Returns its id."""
     hosted = agent.kind_traits.runs_in_worker
@@ -233,7 +253,7 @@ def _deliver(
     if command := command_in(queued.text, hosted=hosted):
         queued = replace(queued, command=command, steer=False)
     if command and command != "/new":
-        return slash_commands.answer(db, Subject(agent.id, agent.name, None, chat), replace(queued, after=()), status)
+        return slash_commands.answer(db, Subject(agent.id, agent.name, None, chat), replace(queued, after=()), reply)
     if agent.stopped:
         db.emit(agent, e.AgentStarted())
     return queue(db, agent, chat, queued, warnings)

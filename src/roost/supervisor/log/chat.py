@@ -7,10 +7,13 @@ from typing import Protocol, TypeVar
 from roost.core import limits
 from roost.core.driver import Logged
 from roost.core.events import ChatCompacted, EventData, MemoryConsolidated
+from roost.core.spec import Spec
+from roost.core.timing import Timing
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
+from roost.supervisor.log import schedule_runs
 
 T = TypeVar("T")
 
@@ -57,6 +60,10 @@ class StoredChat:
 
     async def consolidated(self) -> MemoryConsolidated | None:
         return await self._read(lambda db: db.last_marker(self.agent_id, self.name, MemoryConsolidated))
+
+    async def schedule(self, schedule_id: str, spec: Spec) -> tuple[str, Timing]:
+        found = await self._read(lambda db: schedule_runs.find_from(db, self.agent_id, spec, self.name, schedule_id))
+        return found.text, found.timing
 
     async def record(self, event: EventData) -> None:
         def record(db: Transaction) -> None:

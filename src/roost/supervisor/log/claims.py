@@ -11,13 +11,14 @@ sender wrote, and a message that would need a follow-up in words ends instead. `
 from collections.abc import Callable
 
 from roost.core import events as e
+from roost.core import quiet
 from roost.core.driver import Logged
 from roost.core.spec import Spec
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow, QueuePosition
 from roost.store.transaction import Transaction
-from roost.supervisor.log import dependencies, endings, follow_ups, lookup, prose
+from roost.supervisor.log import dependencies, endings, follow_ups, lookup, prose, set_aside
 from roost.system.time_zone import stamp
 
 QUARANTINE_AT = 2  # the suspicion from which a turn is retried alone
@@ -76,7 +77,7 @@ def claim(
             endings.end(db, message, instead)
             return None
         db.emit(message, instead)
-    elif message.place == QueuePosition.NEXT:
+    elif message.place == QueuePosition.NEXT and not set_aside.can_go_on_in_place(db, message):
         db.emit(message, _follow_up(db, message, home.outputs(message.agent_id)))
     else:
         db.emit(message, e.MessageResumed(after_crash=message.claimed and not ours, suspicion=suspicion))
@@ -118,12 +119,13 @@ def _start(db: Queries, message: MessageRow, outputs: str, is_for_prose: bool) -
     if queued.after and is_for_prose:
         text += dependencies.replies_before(db, message, outputs)
     agent = lookup.agent(db, message.agent)
-    note = agent.note_for(message.chat)
+    note = "\n".join(filter(None, (agent.note_for(message.chat), quiet.INSTRUCTION if queued.quiet else None)))
     if not message.kind_traits.runs_in_worker:
         sent = stamp(agent.resolved, message.chat, origin) + (f"\n{note}" if note else "")
     elif note and is_for_prose:
         text += f"\n\n{note}"
-    return e.MessageStarted(text, sent, queued.attachments, queued.command)
+    by_a_person = not (origin or queued.after or queued.by_roost)
+    return e.MessageStarted(text, sent, queued.attachments, queued.command, queued.quiet, by_a_person)
 
 
 def _follow_up(db: Queries, message: MessageRow, outputs: str) -> e.FollowUpStarted:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from roost.core import events as e
 from roost.core import limits
 from roost.core.models import Usage
+from roost.core.quiet import says_nothing
 from roost.core.text import clipped, one_line
 from roost.core.views import Request
 from roost.store.queries import Queries
@@ -186,6 +187,8 @@ def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, reported_t
     expire_requests(db, message.agent_id, message.id)
     if message.has_checkpoint or (message.resolved_json and message.resolved.tree):  # it has run
         db.emit(message, e.SaveDue())
+    if message.schedule_id and ended.status == "ok" and says_nothing(ended.reply):
+        ended = replace(ended, silent=db.data_at(message.seq, e.MessageQueued).quiet)
     db.emit(message, ended)
     if message.parent_id and message.parent_id not in reported_to:
         reported_to.add(message.parent_id)
@@ -198,7 +201,7 @@ def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, reported_t
     if message.status == "running" and not message.host_id:
         for steering in db.at_position(message.agent_id, message.chat, QueuePosition.JOINED):
             if steering.host_id == message.id:
-                to_cancel += _end(db, steering, replace(ended, cut_off=False), reported_to)
+                to_cancel += _end(db, steering, replace(ended, cut_off=False, silent=False), reported_to)
         why = f"the message of {message.agent} that asked for it ended {ended.status}"
         to_cancel += [(task.id, why, None) for task in db.open_tasks(message.id)]
     return to_cancel

@@ -8,7 +8,7 @@ from roost.core.text import clipped, one_line
 from roost.home.agent.attachments import with_attachments
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
-from roost.supervisor.log import replies
+from roost.supervisor.log import replies, set_aside
 
 _ALL_RESULTS_CHARS = 64 * limits.KIB
 _TASK_CHARS = 16 * limits.KIB
@@ -18,7 +18,7 @@ def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.F
     """Builds one follow-up from all that has come since the last: children's results, a failed check, and so on."""
     kinds = (e.ChildReported, e.CommandFinished, e.ConflictsLeft, e.RestartDue, e.ResumeDue, e.FollowUpStarted)
     pending = list(takewhile(lambda event: not isinstance(event, e.FollowUpStarted), db.data_backwards(message, kinds)))
-    share = _ALL_RESULTS_CHARS // len(pending)
+    share = _ALL_RESULTS_CHARS // max(1, len(pending))
     parts = []
     for event in reversed(pending):
         match event:
@@ -41,8 +41,12 @@ def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.F
     if left := dict.fromkeys(task.agent for task in db.open_tasks(message.id)):
         parts.append(f"[Still at work: {one_line(', '.join(left), 500)}. You will hear from them in the same way.]")
     only_resumes = all(isinstance(event, e.ResumeDue | e.CommandFinished) for event in pending)
-    resumes = only_resumes and isinstance(pending[0], e.ResumeDue)
-    return e.FollowUpStarted("\n\n".join(parts), stamp, message.steps, resumes)
+    resumes = only_resumes and any(isinstance(event, e.ResumeDue) for event in pending[:1])
+    if decided := set_aside.decided_call(db, message):
+        task = one_line(db.data_at(message.seq, e.MessageQueued).text, 500)
+        advice = "Its result follows. Go on with that message, and reply to it."
+        parts.append(f"[The user has {decided.closed.outcome} the call that was waiting for {task!r}. {advice}]")
+    return e.FollowUpStarted("\n\n".join(parts), stamp, message.steps, resumes, decided)
 
 
 def _interrupted_text(db: Queries, message: MessageRow) -> str:

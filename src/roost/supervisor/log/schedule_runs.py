@@ -8,6 +8,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.slash_commands import command_in
+from roost.core.spec import Spec
 from roost.core.text import one_line
 from roost.core.timing import parse_timing
 from roost.core.views import Schedule
@@ -23,10 +24,10 @@ BY_A_PERSON = "paused by a person"
 _AT_A_CAP = "its last run"  # how the reason begins when a spending cap has paused a schedule
 
 
-def queue_run(db: Transaction, schedule: ScheduleRow) -> str:
+def queue_run(db: Transaction, schedule: ScheduleRow, text: str) -> str:
     agent = db.agent(schedule.agent_id)
-    command = command_in(schedule.text, hosted=not agent or agent.kind_traits.runs_in_worker)
-    queued = e.MessageQueued(schedule.text, command=command if command == "/new" else None, schedule=schedule.id)
+    is_new = command_in(text, hosted=not agent or agent.kind_traits.runs_in_worker) == "/new"
+    queued = e.MessageQueued(text, command="/new" if is_new else None, schedule=schedule.id, quiet=schedule.quiet)
     return posting.post(db, Subject.of(schedule), queued)
 
 
@@ -54,6 +55,8 @@ def after_run(db: Transaction, schedule_id: str, ended: e.MessageEnded) -> None:
     if ended.cause == "budget":
         why = f"{_AT_A_CAP} {ended.error}; `roost cron resume` lets it go on"
         db.emit(schedule, e.ScheduleMoved(schedule.id, None, why))
+    elif ended.cause == "daily_budget" and schedule.is_heartbeat:  # one notice a day is enough
+        advance(db, schedule, schedule.timing.start_of_day(time.time(), days_on=1) - 1)
     elif schedule.failures >= FAILURES_TO_PAUSE:
         why = f"{schedule.failures} runs in a row ended badly ({ended.status}: {one_line(ended.error or '', 200)})"
         db.emit(schedule, e.ScheduleMoved(schedule.id, None, why))
@@ -74,7 +77,7 @@ class When(NamedTuple):
 def add(db: Transaction, agent: AgentRow, chat: str, text: str, when: When) -> Schedule:
     limits.check_message(text)
     posting.check_chat(agent, chat)
-    if len(db.schedules(agent.id)) >= limits.SCHEDULES:
+    if sum(not other.is_heartbeat for other in db.schedules(agent.id)) >= limits.SCHEDULES:
         raise RoostError("too_large", f"{agent.name} is at its limit of {limits.SCHEDULES} schedules; remove some")
     now, resolved = time.time(), agent.resolved
     tz = when.tz or zone_name(resolved.environ | resolved.spec.env)
@@ -84,8 +87,10 @@ def add(db: Transaction, agent: AgentRow, chat: str, text: str, when: When) -> S
     return view(find(db, added.schedule))
 
 
-def remove(db: Transaction, schedule_id: str, *, of: str | None = None) -> Schedule:
-    schedule = find(db, schedule_id, of)
+def remove(db: Transaction, schedule: ScheduleRow) -> Schedule:
+    if schedule.is_heartbeat:
+        fix = f"empty its HEARTBEAT.md, or run `roost set {schedule.agent} --heartbeat 0`"
+        raise RoostError("invalid_input", f"{schedule.id} is the heartbeat of {schedule.agent}; {fix}")
     db.emit(schedule, e.ScheduleRemoved(schedule.id))
     return view(schedule)
 
@@ -115,7 +120,18 @@ def view(schedule: ScheduleRow) -> Schedule:
     )
 
 
-def find(db: Queries, schedule_id: str, agent_id: str | None = None) -> ScheduleRow:
-    if (schedule := db.schedule(schedule_id)) and agent_id in (None, schedule.agent_id):
+def find(db: Queries, schedule_id: str) -> ScheduleRow:
+    if schedule := db.schedule(schedule_id):
         return schedule
     raise RoostError("not_found", f"there is no schedule {schedule_id[:80]!r}; `roost cron ls` lists them")
+
+
+def seen_from(db: Queries, agent_id: str, spec: Spec, chat: str) -> list[ScheduleRow]:
+    """Returns the schedules that the agent may list and remove in this chat. Other people's are not among them."""
+    return [row for row in db.schedules(agent_id) if spec.memory_of(row.chat) == spec.memory_of(chat)]
+
+
+def find_from(db: Queries, agent_id: str, spec: Spec, chat: str, schedule_id: str) -> ScheduleRow:
+    if schedule := next((row for row in seen_from(db, agent_id, spec, chat) if row.id == schedule_id), None):
+        return schedule
+    raise RoostError("not_found", f"there is no schedule {schedule_id[:80]!r}; list them first")

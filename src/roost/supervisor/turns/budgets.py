@@ -1,4 +1,4 @@
-"""Spending caps: of an agent and each of its ancestors, of its group, of its backlog's run, and of the day.
+"""Spending caps: of an agent and each of its ancestors, its group, its backlog's run, its heartbeat and the day.
 
 A call of the built-in agent or through the gateway reserves the most that it can cost, and releases that only once its
 true cost is on disk. A call that does not fit beside the calls in flight waits for them.
@@ -17,6 +17,7 @@ from roost.core.events import AgentChanged
 from roost.core.models import Price
 from roost.core.resolved_spec import ResolvedSpec
 from roost.providers.prices import Prices
+from roost.store import heartbeat
 from roost.store.ledger import Ledger, today
 from roost.store.queries import Queries
 from roost.store.repos import RepoRows
@@ -39,6 +40,7 @@ class _Cap(NamedTuple):
     usd: float
     spent: float
     renews: bool = False
+    assumes_a_price: bool = False  # for a model whose own is unknown, since nobody has asked for this cap
 
     def reached(self, needed: float | None = None, what_for: str = "the next call") -> OverBudget:
         figures = f"${self.usd:g}; {_dollars(self.spent)} is spent"
@@ -76,11 +78,14 @@ class Budgets:
         input_tokens: int,
         output_tokens: int,
         waiting: Waiting,
+        message_id: str | None = None,
     ) -> AsyncIterator[Allowance | None]:
         """Reserves a model call's greatest cost while the block runs. Yields None if no cap applies."""
         reservation = None
         if await self._may_be_capped(agent_id, resolved):
-            reservation = await self._acquire(agent_id, resolved, price, input_tokens, output_tokens, waiting)
+            reservation = await self._acquire(
+                agent_id, resolved, price, input_tokens, output_tokens, waiting, message_id
+            )
         if not reservation:
             yield None
             return
@@ -122,6 +127,7 @@ class Budgets:
         return (
             resolved.parents_data is not None
             or resolved.run is not None
+            or bool(resolved.spec.heartbeat)
             or agent_id in self._changed
             or self._source.config.is_capped(resolved.spec)
         )
@@ -134,14 +140,17 @@ class Budgets:
         input_tokens: int,
         wanted: int,
         waiting: Waiting,
+        message_id: str | None,
     ) -> _Reservation | None:
         while True:
             async with self._reserving:
                 await self._calls.caught_up()
                 # Copied before the read, so that a call which commits meanwhile counts twice rather than not at all.
                 in_flight = list(self._reservations)
-                if not (caps := await self._caps(agent_id)) or (price and price.is_free):
+                if not (caps := await self._caps(agent_id, message_id)) or (price and price.is_free):
                     return None
+                if not price and all(cap.assumes_a_price for cap in caps):
+                    price = heartbeat.ASSUMED_PRICE
                 if not price:
                     raise unpriced(resolved)
                 left, cap = min((cap.usd - cap.spent - _reserved_usd(in_flight, cap), cap) for cap in caps)
@@ -154,14 +163,15 @@ class Budgets:
             with waiting(f"room in {cap.name} (${cap.usd:g}), of which calls under way have reserved {reserved}"):
                 await competing.released.wait()
 
-    async def _caps(self, agent_id: str) -> list[_Cap]:
-        def read(db: Queries) -> list[_Cap] | None:
-            return None if self._source.is_stale() else _caps(db, agent_id, self._source.config)
+    async def _caps(self, agent_id: str, message_id: str | None = None) -> list[_Cap]:
+        def read(db: Queries) -> list[_Cap]:
+            return [*_caps(db, agent_id, self._source.config), *_heartbeat_cap(db, message_id)]
 
-        if (caps := await self._store.read(read)) is not None:  # with one trip to a thread
+        caps = await self._store.read(lambda db: None if self._source.is_stale() else read(db))  # one trip to a thread
+        if caps is not None:
             return caps
         await self._source.refresh()
-        return await self._store.read(lambda db: _caps(db, agent_id, self._source.config))
+        return await self._store.read(read)
 
 
 def _reserved_usd(reservations: list[_Reservation], cap: _Cap) -> float:
@@ -179,6 +189,16 @@ def _allowance(price: Price, input_tokens: int, wanted: int, left: float, cap: _
 
 def _dollars(usd: float) -> str:
     return f"${usd:.2f}" if usd >= 1 else f"${usd:.6f}".rstrip("0").removesuffix(".")
+
+
+def _heartbeat_cap(db: Queries, message_id: str | None) -> list[_Cap]:
+    run = heartbeat.run_behind(db, message_id) if message_id else None
+    if not (run and (schedule := db.schedule(run.schedule_id or "")) and (agent := db.agent(run.agent_id))):
+        return []
+    since = min(run.created_at, schedule.timing.start_of_day(time.time()))
+    usd, spent = agent.resolved.spec.heartbeat_budget_usd, heartbeat.spent_since(db, agent.id, since)
+    fix = f"it goes on tomorrow, or raise that with `roost set {agent.name} --heartbeat-budget-usd`"
+    return [_Cap(schedule.id, f"today's budget for the heartbeat of {agent.name}", fix, usd, spent, True, True)]
 
 
 def _caps(db: Queries, agent_id: str, config: Config) -> list[_Cap]:

@@ -10,7 +10,7 @@ from roost.core import kinds, limits
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError, suggest
 from roost.core.hosts import HostList
-from roost.core.names import check_name, new_id
+from roost.core.names import MAIN_CHAT, check_name, new_id
 from roost.core.parsing import check_keys
 from roost.core.policy import SetBy
 from roost.core.resolved_spec import ResolvedSpec
@@ -109,7 +109,7 @@ def cancel_child(db: Transaction, parent: Parent, name: str) -> str:
 def list_children(db: Queries, parent: Parent, name: str) -> str:
     if name:
         return _describe(db, _child(db, parent, name), 8 * limits.RESULT_EDGE_BYTES)
-    children = db.children(parent.agent_id)[-_MAX_LISTED:]
+    children = [child for child in db.children(parent.agent_id) if _is_seen_by(db, parent, child)][-_MAX_LISTED:]
     return "\n".join(one_line(_describe(db, child, 10**6), 150) for child in children) or "You have no children."
 
 
@@ -203,10 +203,18 @@ def _has_more_access(child: ResolvedSpec, parent: ResolvedSpec) -> bool:
 
 
 def _child(db: Queries, parent: Parent, name: str) -> AgentRow:
-    if (child := db.agent_named(name)) and child.parent_id == parent.agent_id:
+    if (child := db.agent_named(name)) and child.parent_id == parent.agent_id and _is_seen_by(db, parent, child):
         return child
-    advice = suggest(name, [child.name for child in db.children(parent.agent_id)], "list_children names them")
+    names = [child.name for child in db.children(parent.agent_id) if _is_seen_by(db, parent, child)]
+    advice = suggest(name, names, "list_children names them")
     raise RoostError("not_found", f"you have no child {name[:80]!r}; {advice}")
+
+
+def _is_seen_by(db: Queries, parent: Parent, child: AgentRow) -> bool:
+    """Whether the child was spawned from a chat that shares this one's memory. Its task may be someone else's."""
+    task, spec = db.first_message(child.id), parent.resolved.spec
+    asked = db.message(task.parent_id or "") if task else None
+    return spec.memory_of(asked.chat if asked else MAIN_CHAT) == spec.memory_of(parent.chat or MAIN_CHAT)
 
 
 def _describe(db: Queries, child: AgentRow, max_chars: int) -> str:

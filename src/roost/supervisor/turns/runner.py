@@ -11,7 +11,7 @@ from roost.core.errors import BlockedError, RoostError
 from roost.home.files import workspace_is_gone
 from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction
-from roost.supervisor.log import endings, lookup
+from roost.supervisor.log import endings, lookup, set_aside
 from roost.supervisor.turns.drivers import Drivers
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
 from roost.supervisor.turns.steps import TurnStep
@@ -111,6 +111,8 @@ class TurnRunner:
             if outcome.status != "ok":
                 await discard_uncollected(self._home, self._services.store, turn.message_id)
             await turn.write(lambda db: _end_turn(db, turn.message_id, outcome))
+        elif isinstance(outcome, e.RequestOpened) and not turn.message.kind_traits.runs_in_worker:
+            await turn.write(lambda db: set_aside.open_request(db, turn.message, outcome))
         elif outcome:
             await turn.record(outcome)
 

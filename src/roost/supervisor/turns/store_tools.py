@@ -1,6 +1,6 @@
 """The tools that only change the store, such as `spawn` and `cron`."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection
 
 import msgspec
 
@@ -21,24 +21,28 @@ from roost.core.tools import (
     Message,
     MessageChild,
     Plan,
+    SearchHistory,
     Spawn,
     StoreTool,
 )
-from roost.core.views import Schedule
+from roost.core.views import Found, Schedule
 from roost.credentials.redactor import Redactor
 from roost.store.transaction import Transaction
 from roost.supervisor.log import lookup, schedule_runs
 from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.turns import children
 from roost.supervisor.turns.children import Parent
+from roost.system.time_zone import zone_for
 
 Effect = Callable[[Transaction], str]  # changes the store, and returns the tool's output
+Recall = Callable[[str, str, Collection[str], str | None], Awaitable[Found]]  # see `Search.recall`
 
 
 class StoreTools:
     """Turns a call of a store tool into a function to run in the transaction that logs its result."""
 
-    def __init__(self, resolver: SpecResolver, redactor: Redactor) -> None:
+    def __init__(self, resolver: SpecResolver, redactor: Redactor, recall: Recall) -> None:
+        self._recall = recall
         self._resolver = resolver
         self.mask = redactor.mask
 
@@ -64,6 +68,10 @@ class StoreTools:
                 return lambda db: children.cancel_child(db, parent, name)
             case Plan(steps):
                 return lambda db: _set_plan(db, parent, steps)
+            case SearchHistory(query):
+                chats = parent.resolved.spec.chats_of_its_person(parent.chat or MAIN_CHAT)
+                found = await self._recall(query, parent.agent_id, chats, parent.message_id)
+                return lambda db: _describe_hits(found, parent)
             case Cron() as cron:
                 return lambda db: _cron(db, parent, cron)
         raise AssertionError(tool)
@@ -90,20 +98,31 @@ def _set_plan(db: Transaction, parent: Parent, steps: tuple[PlanStep, ...]) -> s
     return f"Kept; {sum(step.status == 'done' for step in steps)} of {len(steps)} steps are done."
 
 
+def _describe_hits(found: Found, parent: Parent) -> str:
+    local, speakers = zone_for(parent.resolved), {"message": "The user", "reply": "You"}
+    lines = [f"[{shown(hit.time, local)}] {speakers[hit.kind]}: {hit.excerpt}" for hit in found.hits]
+    if found.more:
+        lines.append("[There are older passages; add a word to narrow them down.]")
+    if found.indexing:
+        lines.append("[Recent conversations have yet to be indexed; try again in a moment.]")
+    return "\n\n".join(lines) or "Nothing has all of those words. Try fewer, or others."
+
+
 def _cron(db: Transaction, parent: Parent, cron: Cron) -> str:
-    agent = lookup.agent(db, parent.agent)
+    chat = parent.chat or MAIN_CHAT
     if cron.action == "add":
         when = schedule_runs.When(cron.cron, cron.every, cron.at, cron.tz, cron.quiet)
-        return f"Added {_describe_schedule(schedule_runs.add(db, agent, parent.chat or MAIN_CHAT, cron.text, when))}"
+        return (
+            f"Added {_describe_schedule(schedule_runs.add(db, lookup.agent(db, parent.agent), chat, cron.text, when))}"
+        )
     if cron.action == "remove":
-        return f"Removed {schedule_runs.remove(db, cron.id, of=agent.id).id}."
-    return (
-        "\n".join(_describe_schedule(schedule_runs.view(row)) for row in db.schedules(agent.id))
-        or "There are no schedules."
-    )
+        schedule = schedule_runs.find_from(db, parent.agent_id, parent.resolved.spec, chat, cron.id)
+        return f"Removed {schedule_runs.remove(db, schedule).id}."
+    schedules = schedule_runs.seen_from(db, parent.agent_id, parent.resolved.spec, chat)
+    return "\n".join(_describe_schedule(schedule_runs.view(row)) for row in schedules) or "There are no schedules."
 
 
 def _describe_schedule(schedule: Schedule) -> str:
-    when = described(schedule.cron, schedule.every)
+    when = described(schedule.cron, schedule.every) + (", quiet" if schedule.quiet else "")
     due = f"next on {shown(schedule.next_run, zone(schedule.tz))}" if schedule.next_run else "paused"
     return f"{schedule.id} ({when}; {due}; chat {schedule.chat}): {one_line(schedule.text, 200)}"

@@ -23,7 +23,7 @@ class MemoryEdits:
         self._mask = redactor.mask
 
     async def begin(self, message: MessageRow) -> None:
-        files = self._home.files(message.agent_id, message.resolved.spec.data_dir)
+        files = self._home.files_for_chat(message.agent_id, message.resolved, message.chat)
 
         def keep() -> None:
             with contextlib.suppress(OSError, ValueError):
@@ -36,7 +36,7 @@ class MemoryEdits:
 
     async def change_by(self, agent: AgentRow, message: MessageRow) -> e.MemoryChange | None:
         """Returns what the message has changed. Once it has ended, this can be asked only once."""
-        files, kept = self._home.files(agent.id, agent.resolved.spec.data_dir), self._kept(message)
+        files, kept = self._home.files_for_chat(agent.id, agent.resolved, message.chat), self._kept(message)
 
         def names_it(db: Queries) -> bool:
             calls, name = db.data_backwards(message, [e.ToolStarted]), os.path.basename(files.memory)

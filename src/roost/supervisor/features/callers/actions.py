@@ -77,7 +77,7 @@ class CallerActions:
             return await self._dispatched(await self._inbox.send(name, admitted, new, caller.environ), [])
         await self._check_access(caller, agent)
         notices = [] if is_repeat else await self._update(caller, agent, given, has_history=has_history)
-        admitted = incoming._replace(admit=lambda _, found: _check_same(agent, found))
+        admitted = incoming._replace(admit=lambda _, found: _check_same(agent, found), may_change=False)
         return await self._dispatched(await self._inbox.send(name, admitted, None, caller.environ), notices)
 
     async def spawn(

@@ -23,7 +23,10 @@ from roost.home.files import read_text
 from roost.home.layout import Home
 
 _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/opt", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run")
-_READ_IN_A_DATA_DIR = ("PROMPT.md", "MEMORY.md", "HISTORY.md", "mcp.json", "workspace", "tools", "tools/*", "skills")
+_READ_IN_A_DATA_DIR = (
+    *("PROMPT.md", "MEMORY.md", "HISTORY.md", "mcp.json", "workspace", "tools", "tools/*", "skills"),
+    *("chats", "chats/*", "chats/*/*"),
+)
 _OFFER = "a person can offer its directory with `roost mcp --dir`"
 _OFFER_FILE = "a person can offer it with `roost mcp --file`"
 _STRANDS_LINE = re.compile(

@@ -198,10 +198,10 @@ class Forks:
         running, steps = await self._store.read(
             lambda db: (db.running(source.id), memory.steps_between(db, source.id, *spans))
         )
-        unlogged = [await self._checkpoints.memory.change_by(source, message) for message in running]
-        steps = [*((change, True) for change in unlogged if change), *steps]
+        unlogged = [(message.chat, await self._checkpoints.memory.change_by(source, message)) for message in running]
+        steps = [*((chat, change, True) for chat, change in unlogged if change), *steps]
         try:
-            await asyncio.to_thread(memory.take, files, steps)
+            await asyncio.to_thread(memory.take, files, source.resolved.spec, steps)
         except ValueError as error:
             raise RoostError("invalid_input", f"cannot read the memory of {source.name}: {error}") from None
         # Naming mcp_config has the variables of its servers granted, now that they are there.

@@ -60,6 +60,8 @@ def fields_for(source: ResolvedSpec, given: Mapping[str, Any], *, has_worktree: 
     if source.blueprint and "blueprint" not in omitted:  # the rest comes from the blueprint again
         names = ("blueprint", "params", *source.blueprint.given)
     fields = {name: getattr(spec, name) for name in names if name not in omitted}
+    if spec.heartbeat and "heartbeat" not in omitted:  # like its other schedules
+        fields["heartbeat"] = 0
     params = {"params": fields.get("params", {}) | given["params"]} if isinstance(given.get("params"), dict) else {}
     return {**fields, **given, **params}
 
@@ -81,7 +83,7 @@ def copy_data(source: AgentFiles, fork: AgentFiles, *, only_outputs: bool) -> No
     os.makedirs(fork.outputs, exist_ok=True)
     for name in (
         "outputs",
-        *(() if only_outputs else ("memory", "history", "prompt", "mcp_config", "skills", "tools")),
+        *(() if only_outputs else ("memory", "history", "chats", "prompt", "mcp_config", "skills", "tools")),
     ):
         old, new = getattr(source, name), getattr(fork, name)
         if os.path.isdir(old):

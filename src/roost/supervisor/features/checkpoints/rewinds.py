@@ -171,7 +171,7 @@ class Rewinds:
 
         try:
             files = self._home.files(agent.id, agent.resolved.spec.data_dir)
-            await asyncio.to_thread(memory.take, files, await self._store.read(read))
+            await asyncio.to_thread(memory.take, files, agent.resolved.spec, await self._store.read(read))
         except ValueError as error:
             return [f"its memory could not be rewound, so edit it by hand: {error}"]
         return []

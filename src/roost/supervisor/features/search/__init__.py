@@ -5,7 +5,7 @@ The index follows the log in batches, on a thread and connections of its own. A 
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, TypeVar
 
 from roost.core.errors import RoostError
@@ -68,6 +68,13 @@ class Search:
 
         agent_id = await self._store.read(lambda db: id_of(db, agent)) if agent else None
         found = await self._run(lambda searcher: searcher.find(text, file, agent_id, limit, for_a_caller))
+        if found.indexing:
+            self._catch_up()
+        return found
+
+    async def recall(self, text: str, agent_id: str, chats: Collection[str], besides: str | None) -> Found:
+        """Find what was said in some of an agent's chats, for that agent. `besides` is the message that asks."""
+        found = await self._run(lambda searcher: searcher.recall(text, agent_id, chats, besides))
         if found.indexing:
             self._catch_up()
         return found

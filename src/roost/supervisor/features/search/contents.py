@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from roost.core import events as e
+from roost.core.quiet import says_nothing
 from roost.core.text import one_line
 from roost.core.tools import Exec, hint_of
 from roost.core.trees import Tree
@@ -29,7 +30,7 @@ def said_in(event: e.EventData) -> Said | None:
     match event:
         case e.ModelReplied(text, told=False) | e.MessageTold(text) | e.MessageEnded(reply=str(text)) if text:
             return Said("reply", text)
-        case e.MessageQueued(text):
+        case e.MessageQueued(text) | e.AudioTranscribed(text=text):
             return Said("message", text)
         case e.ToolFinished(name=Exec.name, output=text) if _has_only_its_command(event):
             return Said("command", text)
@@ -40,6 +41,14 @@ def said_in(event: e.EventData) -> Said | None:
         case e.ToolStarted(name="execute", hint=hint):  # some ACP agents give a command only as the call's title
             return _command(hint.removeprefix('execute("').removesuffix('")'))
     return None
+
+
+def is_conversation(event: e.EventData) -> bool:
+    """Whether a person or the agent said it to the other. Commands, and quiet runs with no news, are not that."""
+    if isinstance(event, e.MessageQueued):
+        return not (event.command or event.quiet)
+    said = said_in(event)
+    return bool(said and said.kind != "command" and not says_nothing(said.text))
 
 
 def _has_only_its_command(call: e.ToolFinished) -> bool:

@@ -7,7 +7,7 @@ import errno
 import logging
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from itertools import chain, islice
 from typing import TypeVar
@@ -20,14 +20,17 @@ from roost.store import database
 from roost.store.queries import Queries
 from roost.store.search.index import IN_MEMORY, Document, Index, IndexQuery, LastIndexed, discard, is_unusable
 from roost.store.search.log import FoundEvent, SearchedLog
-from roost.store.search.words import Terms
+from roost.store.search.words import EXCERPT_CHARS, Terms
 from roost.supervisor.features.search import contents
 
 T = TypeVar("T")
+_HitFinder = Callable[[SearchedLog, Iterator[FoundEvent], IndexQuery], Iterator[Hit]]
 
 _BATCH_EVENTS = 5000
 _BACKLOG_EVENTS = 20_000  # a search waits for up to so many to be indexed
 _SPARE_BYTES = 64 * limits.MIB  # of the disk, which the index leaves to the log
+_RECALLED_HITS = 15
+_RECALLED_CHARS = 800  # of each
 _FAILURES = (sqlite3.Error, OSError)
 
 log = logging.getLogger(__name__)
@@ -78,6 +81,17 @@ class Searcher:
 
     def find(self, text: str, file: str | None, agent_id: str | None, limit: int, for_a_caller: bool) -> Found:
         query = IndexQuery(Terms(text), contents.spellings_of(file) if file else (), agent_id, for_a_caller)
+        return self._find(query, limit, self._hits)
+
+    def recall(self, text: str, agent_id: str, chats: Collection[str], besides: str | None) -> Found:
+        def hits(events: SearchedLog, found: Iterator[FoundEvent], query: IndexQuery) -> Iterator[Hit]:
+            theirs = (event for event in found if event.chat in chats and event.message_id != besides)
+            spoken = (event for event in theirs if contents.is_conversation(event.data))
+            return (hit for hit in self._hits(events, spoken, query, _RECALLED_CHARS) if not hit.undone)
+
+        return self._find(IndexQuery(Terms(text), (), agent_id, for_a_caller=True), _RECALLED_HITS, hits)
+
+    def _find(self, query: IndexQuery, limit: int, hits_among: _HitFinder) -> Found:
         if not (query.terms or query.paths):
             return Found([])
 
@@ -94,7 +108,7 @@ class Searcher:
                         raise
                     unsaved.add(self._documents(events, mark, end), end)  # the disk is full, for instance
                 found = map(events.found, chain(unsaved.find(query), index.find(query)))
-                hits = list(islice(self._hits(events, filter(None, found), query), limit + 1))
+                hits = list(islice(hits_among(events, filter(None, found), query), limit + 1))
             # The history that a fork or a snapshot brings is logged late, with its original times.
             newest_first = sorted(hits[:limit], key=lambda hit: hit.time, reverse=True)
             return Found(newest_first, more=len(hits) > limit, indexing=is_behind)
@@ -145,7 +159,9 @@ class Searcher:
         owner_id = root.removeprefix(self._home.agent_dir("")).partition("/")[0]  # a child may work in its parent's
         return contents.tops_of(root, events.tree_of(agent_id) or events.tree_of(owner_id))
 
-    def _hits(self, events: SearchedLog, found: Iterator[FoundEvent], query: IndexQuery) -> Iterator[Hit]:
+    def _hits(
+        self, events: SearchedLog, found: Iterator[FoundEvent], query: IndexQuery, chars: int = EXCERPT_CHARS
+    ) -> Iterator[Hit]:
         """Yield a hit for each event that may be shown, except for one that repeats another of the same message."""
         seen: set[tuple[str, str, int]] = set()
         for event in found:
@@ -160,7 +176,7 @@ class Searcher:
                 agent=event.agent,
                 turn=event.turn,
                 kind=said.kind,
-                excerpt=query.terms.excerpt(said.for_a_caller if query.for_a_caller else said.text),
+                excerpt=query.terms.excerpt(said.for_a_caller if query.for_a_caller else said.text, chars),
                 time=event.time,
                 message=event.message_id,
                 chat=event.chat,
