@@ -42,3 +42,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@contextlib.contextmanager
+def serving():
+    with Site("127.0.0.1") as site:
+        threading.Thread(target=site.serve_forever, args=(0.02,)).start()
+        try:
+            yield site
+        finally:
+            site.shutdown()
