@@ -93,7 +93,7 @@ def test_file_tools_ask_before_they_leave_the_workspace(roost):
     asked = decide_all(roost, receipt, roost.fleet.deny)
 
     assert len(asked) == len(reads + writes)
-    assert asked[3].text == f"read_file {secret}"
+    assert asked[3].text == f"Read {secret}"
     assert asked[-1].text == f"edit_file {secret} (+1 -1)\n@@ -1,1 +1,1 @@\n-classified\n+x"
     assert "classified" not in "".join(roost.model.requests[-1].results)
     assert [path.name for path in roost.outside.iterdir()] == ["secret"]

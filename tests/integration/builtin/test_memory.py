@@ -54,6 +54,7 @@ def test_the_system_prompt_holds_the_project_the_memory_and_the_capabilities_but
     (roost.work / "AGENTS.md").write_bytes("Use tabs.\r\n".encode("utf-16"))
     (data / "MEMORY.md").write_text("- Likes tea")
     roost.fleet.update("a", system_prompt="Be terse.", tools=["exec", "cron"], env={"STAGE": "x", "TZ": "Asia/Tokyo"})
+    roost.fleet.update("a", owner_chats=["telegram:7"])
     say(roost, "hello", chat="telegram:7")
     system, message = (item["content"] for item in roost.model.requests[0].body["messages"])
     assert system.startswith("Be terse.")
@@ -91,7 +92,8 @@ def test_an_agent_may_edit_its_memory_and_search_its_history_unasked(roost, data
     assert "MEMORY.md" in roost.wait(roost.fleet.send("a", "again", chat="other").id).waiting_on  # now it exists
 
 
-def test_past_the_window_the_older_half_goes_to_files_that_all_chats_share(roost, data):
+def test_past_the_window_the_older_half_goes_to_files_that_chats_can_share(roost, data):
+    roost.fleet.update("a", memory="shared")
     for text in ("FACT one", "two", "three"):
         say(roost, text)
     consolidations(roost)
