@@ -57,6 +57,7 @@ _GUIDES = {
     "../guides/tools.md": "tools",
     "../guides/tools.md#approvals": "requests approve approval allow",
     "../guides/tools.md#the-web": "[web]",
+    "../guides/voice.md": "[transcription]",
     "../guides/top.md": "top",
     "../guides/web.md": "web",
 }

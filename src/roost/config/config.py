@@ -10,6 +10,7 @@ from roost.config.api import ApiConfig
 from roost.config.containers import DockerConfig, KubernetesConfig, parse_kubernetes
 from roost.config.outlets import ChannelConfig, Target, parse_channel, parse_target
 from roost.config.retention import Rules, parse_retention
+from roost.config.transcription import TranscriptionConfig, parse_transcription
 from roost.config.web import WebConfig, parse_web
 from roost.core import headers
 from roost.core.errors import RoostError
@@ -42,6 +43,7 @@ class Config(msgspec.Struct, frozen=True):
     providers: dict[str, Provider] = msgspec.field(default_factory=lambda: dict(PROVIDERS))
     prices: dict[str, Price] = {}
     web: WebConfig = msgspec.field(default_factory=WebConfig)
+    transcription: TranscriptionConfig = msgspec.field(default_factory=TranscriptionConfig)
     notify: dict[str, Target] = {}
     channels: dict[str, ChannelConfig] = {}
     retention: Rules = msgspec.field(default_factory=Rules)
@@ -57,7 +59,10 @@ class Config(msgspec.Struct, frozen=True):
 
 _NO_CAPS = Group()
 _FLEET_KEYS = ("max_running", "daily_budget_usd", "registries")
-_TABLES = ("api", "docker", "kubernetes", "groups", "providers", "prices", "web", "notify", "channels", "retention")
+_TABLES = (
+    *("api", "docker", "kubernetes", "groups", "providers", "prices"),
+    *("web", "transcription", "notify", "channels", "retention"),
+)
 _SPEC_KEYS = fields_set_by(SetBy.CONFIG)
 
 
@@ -98,6 +103,10 @@ def parse_config(table: Mapping[str, Any]) -> Config:
         config.api.check()
     with _in_section("[web]"):
         web = parse_web(table.get("web", {}))
+    if "transcription" in table:
+        with _in_section("[transcription]"):
+            transcription = parse_transcription(table["transcription"], config.providers)
+            config = msgspec.structs.replace(config, transcription=transcription)
     with _in_section("[retention]"):
         config = msgspec.structs.replace(config, retention=parse_retention(table.get("retention", {})))
     with _in_section("[kubernetes]"):

@@ -10,18 +10,19 @@ import msgspec
 
 from roost.core.environ import for_worker
 from roost.core.models import BEDROCK_URL, PROVIDERS, Endpoint, Listing
+from roost.providers.audio_prices import AudioListing, AudioPrice
 from roost.system.subprocesses import run_module
 
 _TIME_LIMIT_S = 20.0
 _MAX_MODELS = 1000
-_VENDOR_MODEL_NAMES = re.compile(r"gpt|^o\d|codex|computer-use|claude", re.I)
+_VENDOR_MODEL_NAMES = re.compile(r"gpt|^o\d|codex|computer-use|^whisper-1$|claude", re.I)
 
 log = logging.getLogger(__name__)
 
 
 class _CacheFile(msgspec.Struct):
     version: str  # of the library
-    listings: dict[str, Listing] = {}
+    listings: dict[str, AudioListing] = {}
 
 
 class Catalog:
@@ -46,6 +47,10 @@ class Catalog:
     async def lookup(self, endpoint: Endpoint) -> Listing:
         """Empty if the model is not listed, or the list cannot be read."""
         return await self._lookup(query) if (query := _query_for(endpoint)) else Listing()
+
+    async def audio_price(self, endpoint: Endpoint) -> AudioPrice | None:
+        listing = await self.lookup(endpoint)
+        return listing.audio if isinstance(listing, AudioListing) else None
 
     async def lookup_by_name(self, model: str) -> Listing:
         """Look up a model that a hosted program names, whose server is unknown."""
@@ -106,6 +111,6 @@ def _query_for(endpoint: Endpoint) -> str | None:
     return f"{url} {endpoint.model}" if url.startswith("https://") else None
 
 
-async def _read_listing(query: str) -> Listing:
+async def _read_listing(query: str) -> AudioListing:
     output = await run_module("roost.providers.listings", query.split(" ", 1), for_worker(os.environ), _TIME_LIMIT_S)
-    return msgspec.json.decode(output, type=Listing)
+    return msgspec.json.decode(output, type=AudioListing)

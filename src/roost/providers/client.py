@@ -18,7 +18,7 @@ from roost.providers.wire import ModelReply, StreamReader
 RETRIES = 5
 _FIRST_DELAY_S = 0.5
 _MAX_DELAY_S = 10.0  # a longer wait suspends the turn, which frees its slot
-_TRANSIENT_KINDS: tuple[Kind, ...] = ("outage", "overload", "network", "broken_reply", "rate_limit")
+TRANSIENT_KINDS: tuple[Kind, ...] = ("outage", "overload", "network", "broken_reply", "rate_limit")
 
 
 class ModelClient:
@@ -82,7 +82,7 @@ class ModelClient:
         After a rate limit, every agent on the key waits as long.
         """
         delay = failure.retry_after or _FIRST_DELAY_S * 2**retries * random.uniform(0.75, 1)
-        if failure.kind not in _TRANSIENT_KINDS or retries >= RETRIES or delay > _MAX_DELAY_S:
+        if failure.kind not in TRANSIENT_KINDS or retries >= RETRIES or delay > _MAX_DELAY_S:
             return None
         if (failure.kind == "rate_limit" or failure.retry_after) and (key := self._keyring.key_for(endpoint)):
             key.not_before = max(key.not_before, time.monotonic() + delay)

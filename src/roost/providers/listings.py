@@ -9,6 +9,7 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, StartDateConstraint, TieredPrices, TimeOfDateConstraint
 
 from roost.core.models import Listing, Price, Tier
+from roost.providers.audio_prices import AudioListing, AudioPrice
 
 _RATES = ("input", "output", "cache_read", "cache_write")
 
@@ -18,7 +19,8 @@ def listing_for(url: str, name: str, now: datetime) -> Listing:
         _, model = get_snapshot().find_provider_model(name, None, None, url or None)
     except LookupError:
         return Listing()
-    return Listing(model.context_window, _highest_price(_current_and_future_prices(model, now)))
+    prices = _current_and_future_prices(model, now)
+    return AudioListing(model.context_window, _highest_price(prices), _highest_audio_price(prices))
 
 
 def _current_and_future_prices(model: ModelInfo, now: datetime) -> list[ModelPrice]:
@@ -44,6 +46,17 @@ def _highest_price(prices: list[ModelPrice]) -> Price | None:
     starts = sorted({tier.start for rate in stated if isinstance(rate, TieredPrices) for tier in rate.tiers})
     per_call = max(_rate_at(one.requests_kcount, 0) for one in prices) / 1000
     return Price(*rates(0), tuple(Tier(*rates(start + 1), above=start) for start in starts), per_call)
+
+
+def _highest_audio_price(prices: list[ModelPrice]) -> AudioPrice | None:
+    def highest(name: str) -> float:
+        return max(_rate_at(getattr(one, name), 0) for one in prices)
+
+    if per_hour := highest("input_audio_hours") or highest("audio_hours"):
+        return AudioPrice(per_hour / 60)
+    if per_million := highest("input_audio_mtok"):  # no prompt is sent, so all of the input is audio
+        return AudioPrice(by_tokens=Price(per_million, highest("output_mtok")))
+    return None
 
 
 def _rate(price: ModelPrice, name: str, input_tokens: int) -> float:

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from roost.config.config import Config
 from roost.core.models import Endpoint, Price
+from roost.providers.audio_prices import AudioPrice
 from roost.providers.catalog import Catalog
 
 _FREE = Price(0.0, 0.0)
@@ -24,6 +25,15 @@ class Prices:
         if price := self._config().prices.get(endpoint.name):
             return price
         return _FREE if endpoint.is_local else (await self.catalog.lookup(endpoint)).price
+
+    async def of_audio(self, endpoint: Endpoint) -> AudioPrice | None:
+        """Return the price of transcribing."""
+        config = self._config()
+        if (per_minute := config.transcription.usd_per_minute) is not None:
+            return AudioPrice(per_minute)
+        if price := config.prices.get(endpoint.name):
+            return AudioPrice(by_tokens=price)
+        return AudioPrice(0.0) if endpoint.is_local else await self.catalog.audio_price(endpoint)
 
     async def of_call(self, program: str, endpoint: Endpoint) -> Price | None:
         """Return the price for a call that a hosted program makes through the gateway."""

@@ -164,17 +164,16 @@ def _with_whole_reply(report: e.ChildReported, result: replies.PassedReply | Non
 
 def _progress(db: Queries, message: MessageRow) -> tuple[str, int, str | None]:
     """Returns this turn's text and number, and the worker incarnation that it was handed to, if any."""
-    handed_to, note = None, ""
-    for event in db.events_backwards(
-        message.agent_id, message.chat, (e.MessageHanded, e.WorkTakenIn, e.MessageStarted, e.FollowUpStarted)
-    ):
+    handed_to, notes = None, ""
+    kinds = (e.MessageHanded, e.WorkTakenIn, e.AudioTranscribed, e.MessageStarted, e.FollowUpStarted)
+    for event in db.events_backwards(message.agent_id, message.chat, kinds):
         match event.payload if event.message_id == message.id else None:
             case e.MessageHanded(incarnation):
                 handed_to = incarnation
-            case e.WorkTakenIn(note=text) if text:
-                note = f"\n\n{text}"
+            case e.WorkTakenIn(note=note) | e.AudioTranscribed(note=note) if note:
+                notes = f"\n\n{note}{notes}"
             case e.MessageStarted(text, attachments=attachments):
-                return with_attachments(text, attachments) + note, 0, handed_to
+                return with_attachments(text, attachments) + notes, 0, handed_to
             case e.FollowUpStarted(text):
                 return text, event.seq or 0, handed_to
     raise AssertionError("a running message has started")
