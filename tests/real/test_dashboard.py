@@ -17,6 +17,7 @@ from fake_cli import create
 from harness import PATIENCE_S, until
 from roost.core.spec import Spec, change
 from roost.testing import HttpError, Reply, call
+from transcriptions import Transcriptions, write_wav
 
 expect.set_options(timeout=1000 * PATIENCE_S)
 
@@ -462,6 +463,7 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(roost, visit):
     repos.init(roost.work, readme="text")
     long = "w" * 300
     steps = [
+        call("plan", steps=[{"text": HOSTILE[:200], "status": "doing"}, {"text": long[:200]}]),
         call("write_file", path="<img src=x>.html", content=HOSTILE + long),
         Reply(
             f"{HOSTILE}\n\n|{long}|\n|-|\n\n{'> ' * 5000}\n\n{'*a [' * 5000}", [call("exec", command=HOSTILE + long)]
@@ -544,9 +546,10 @@ def test_the_fleet_is_filtered_and_its_costs_history_and_schedules_are_shown(roo
     page.get_by_role("link", name="Schedules").click()
     page.get_by_label("The message to send").fill("tick")
     page.get_by_label("An interval").fill("0 9 * * 1")
+    page.get_by_label("Quiet").check()
     button(page, "Add").click()
     button(page, "Pause").click()
-    expect(page.locator(".schedule")).to_contain_text("paused")
+    expect(page.locator(".schedule")).to_contain_text("quiet · paused")
     button(page, "Remove").click()
     button(page.get_by_role("dialog"), "Remove").click()
     expect(names).to_have_count(3)
@@ -576,6 +579,41 @@ def test_a_failure_stays_on_every_page_until_it_is_retried(roost, visit):
     expect(go(page, "agents/a").locator(".thread")).to_contain_text(re.compile("Retried.*first.*Mended."))
     expect(page.locator(".troubles")).to_be_hidden()
     expect(page.get_by_role("button", name="Retry", exact=True)).to_have_count(0)
+
+
+def test_a_plan_is_followed_live_and_a_transcript_is_shown(roost, visit):
+    def plan(*statuses):
+        texts = ["Read it", HOSTILE[:200], "w" * 200]
+        roost.model.script = [
+            call("plan", steps=[{"text": t, "status": s} for t, s in zip(texts, statuses, strict=True)]),
+            "Done.",
+        ]
+        roost.wait(roost.fleet.send("a", "go on").id)
+
+    with Transcriptions() as server:
+        roost.configure(server.config())
+        server.text = "<b>Spoken</b>"
+        roost.run("Done.", attach=[write_wav(roost.outside / "memo.wav")])
+    page = visit("agents/a", PHONE)
+    expect(page.locator(".said", has_text="Transcribed").locator(".bubble")).to_have_text("<b>Spoken</b>")
+    expect(page.locator(".plan")).to_be_hidden()
+    plan("doing", "pending", "pending")
+    expect(page.locator(".plan summary")).to_have_text("Plan0 of 3Read it")
+    page.locator(".plan summary").press("Enter")
+    plan("done", "doing", "pending")
+    steps = page.get_by_role("list", name="Steps of the plan")
+    expect(steps.locator("[aria-current]")).to_contain_text("<script>alert(2)</script>")
+    assert [mark.get_attribute("aria-label") for mark in steps.get_by_role("img").all()] == [
+        "Done",
+        "Under way",
+        "To do",
+    ]
+    assert not any(
+        page.locator("html, main, .plan ol").evaluate_all("all => all.map(b => b.scrollWidth - b.clientWidth)")
+    )
+    expect(go(page, "fleet").locator(".rows .now")).to_contain_text("1 of 3 <img src=x")
+    plan("done", "done", "done")
+    expect(page.locator(".rows .now")).to_have_text("")
 
 
 def test_a_rewind_is_shown_in_the_conversation(roost, visit):

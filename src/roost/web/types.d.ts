@@ -43,7 +43,13 @@ interface Agent {
   read_at: number | null;
   worker_runtime: string | null;
   warnings: string[];
+  plan: PlanStep[];
   spec: Record<string, any>;
+}
+
+interface PlanStep {
+  text: string;
+  status: "pending" | "doing" | "done";
 }
 
 interface OpenRequest {
@@ -131,6 +137,7 @@ interface Schedule {
   paused: boolean;
   reason: string | null;
   last_status: string | null;
+  quiet: boolean;
 }
 
 interface Blueprint {

@@ -135,6 +135,27 @@ async def test_those_in_need_come_first_and_only_opening_marks_read(roost):
 
 
 @piloted
+async def test_a_plan_is_followed_around_its_current_step(roost):
+    def get_to(done):
+        statuses = ["done"] * done + ["doing"] + ["pending"] * 9
+        steps = [{"text": NASTY if n == 1 else f"step {n}", "status": statuses[n]} for n in range(9)]
+        roost.model.script = [call("plan", steps=steps), "Done."]
+        roost.wait(roost.fleet.send("a", "go on", create={}).id)
+
+    get_to(1)
+    shown = [" ".join(line.split()) for line in roost.cli("show", "a").stdout.splitlines()]
+    assert shown[shown.index("plan [x] step 0") :][1:3] == [f"[>] {SPELLED}", "[ ] step 2"]
+    async with top(roost, size=(100, 24)) as you:
+        await you.sees("Plan: 1 of 9 done", "[x] step 0", f"[>] {SPELLED}", "[ ] step 2", without="step 3")
+        get_to(6)
+        await you.sees("Plan: 6 of 9 done", "[x] step 5", "[>] step 6", "[ ] step 7", without="step 0")
+        get_to(9)
+        await you.sees("Plan: 9 of 9 done", without="[x]")
+        roost.fleet.run_schedule(roost.fleet.schedule("a", "look around", every="1d", quiet=True).id)
+        await you.sees("from a quiet schedule", "look around")
+
+
+@piloted
 async def test_the_total_cost_does_not_fall_when_part_of_it_becomes_unknown(roost):
     roost.configure('[prices."openai:scripted"]\ninput = 0\noutput = 100000')
     spent = f"${start(roost, 'a', 'hello').cost_usd:.2f}"

@@ -14,6 +14,7 @@ from roost.cli.render import output
 from roost.cli.render.output import age, dollars, estimated_part, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core import kinds, runtimes
+from roost.core.plans import as_checklist
 from roost.core.spec import Spec
 from roost.core.text import one_line
 from roost.core.views import AgentInfo, Entry, PullRequest, Why
@@ -134,6 +135,7 @@ def _describe(agent: AgentInfo) -> None:
             text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
             text = str(rows[field]) if field in ("kind", "branch") else one_line(text, 450)
             rows[field] = f"{text} ({_source(source)})" if source else text
+    plan = [("" if n else "plan", line) for n, line in enumerate(as_checklist(agent.plan).splitlines())]
     recent = [
         ("" if n else "recent", call["hint"] + ("" if call["ok"] else " (failed)"))
         for n, call in enumerate(agent.recent or ())
@@ -141,7 +143,8 @@ def _describe(agent: AgentInfo) -> None:
     warnings = [
         ("" if n else "warning", line) for warning in agent.warnings for n, line in enumerate(warning.splitlines())
     ]
-    table(None, [*((label, value) for label, value in rows.items() if value is not None), *recent, *warnings])
+    given = [(label, value) for label, value in rows.items() if value is not None]
+    table(None, [*given, *plan, *recent, *warnings])
 
 
 @click.command()

@@ -59,6 +59,8 @@ class ConversationView:
         match event.type:
             case "message.joined":  # it ends with the message that it steers, whose reply must show only once
                 display = self._displays.get(data["host"], display)
+            case "message.transcribed" if data["text"]:
+                self._passages += [note("transcribed"), _as_quote(data["text"])]
             case "request.opened" if data["kind"] == "question":
                 self._questions[data["request"]] = data["text"]
             case "request.closed" if data["outcome"] != "approved":
@@ -89,8 +91,13 @@ class ConversationView:
         if text := event.data.get("text"):
             chat = [note(f"in the chat {event.chat}")] if event.chat not in (None, MAIN_CHAT) else []
             again = [note("retried")] if event.data.get("retry_of") else []
+            quiet = [note("from a quiet schedule")] if event.data.get("quiet") else []
             gap = [_GAP] if self._passages else []
-            self._passages += [*gap, *chat, *again, note(text.strip("\n"), "bold", ("▍ ", "blue"))]
+            self._passages += [*gap, *chat, *again, *quiet, _as_quote(text)]
+
+
+def _as_quote(text: str) -> Passage:
+    return note(text.strip("\n"), "bold", ("▍ ", "blue"))
 
 
 class _MessageDisplay:

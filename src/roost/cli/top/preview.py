@@ -29,6 +29,20 @@ from roost.core.views import AgentInfo, Request, Screen
 _FIRST_EVENTS = 200
 _DEBOUNCE_S = 0.04  # a cursor that only passes over an agent fetches nothing
 _FRAME_S = 1 / 30
+_ROWS_PER_STEP = 8  # of the screen, for each step of a plan that is shown
+
+
+class _Section(Static):
+    """A text above the transcript, which takes no room while it is empty."""
+
+    def __init__(self, classes: str) -> None:
+        super().__init__(classes=classes)
+        self._shown, self.display = Text(), False
+
+    def show(self, text: Text) -> None:
+        if text != self._shown:
+            self._shown, self.display = text, bool(text)
+            self.update(text)  # which lays the screen out again
 
 
 class AgentPreview(Vertical):
@@ -40,8 +54,8 @@ class AgentPreview(Vertical):
         self.pager = Pager(self._want_more)
         self._fleet = fleet
         self._title = Static(classes="title")
-        self._problems = Static(classes="problems")
-        self._problems_shown = Text()
+        self._problems = _Section("problems")
+        self._plan = _Section("plan")
         self._agent: AgentInfo | None = None
         self._conversation: ConversationView | None = None
         self._is_deep = False  # whether the full history or scrollback was asked for
@@ -50,20 +64,19 @@ class AgentPreview(Vertical):
         self._is_due = False
         self._drawn_at = 0.0
         self._following: Worker[None] | None = None
-        self.card.sheet.can_focus = self._problems.display = False
+        self.card.sheet.can_focus = False
 
     def compose(self) -> ComposeResult:
-        yield from (self._title, self._problems, self.pager, self.card)
+        yield from (self._title, self._problems, self._plan, self.pager, self.card)
 
     def show(self, agent: AgentInfo | None, requests: Sequence[Request]) -> None:
         before, self._agent = self._agent, agent
         self.card.show(requests[0] if requests else None, max(len(requests) - 1, 0))
         self._title.update(wording.title(agent, requests) if agent else "", layout=False)
-        # A request needs the room.
-        problems = wording.problems(agent) if agent and not wording.holding_up(requests) else Text()
-        if problems != self._problems_shown:
-            self._problems_shown, self._problems.display = problems, bool(problems)
-            self._problems.update(problems)  # which lays the screen out again
+        has_room = not wording.holding_up(requests)  # a request needs it all
+        self._problems.show(wording.problems(agent) if agent and has_room else Text())
+        steps = max(1, self.screen.size.height // _ROWS_PER_STEP)
+        self._plan.show(wording.plan(agent.plan, steps) if agent and has_room else Text())
         if _source(before) != _source(agent):
             self.pager.clear()
             self._start(deep=False)

@@ -10,6 +10,7 @@ from roost.cli.render import output
 from roost.cli.top.roster import FleetState, Section, has_open_failure
 from roost.cli.top.themes import MUTED
 from roost.core import runtimes
+from roost.core.plans import PlanStep, as_checklist
 from roost.core.state import FAILED_STATUSES, NEEDS_A_PERSON
 from roost.core.text import one_line, printable
 from roost.core.views import AgentInfo, Request
@@ -29,6 +30,7 @@ class Badge(NamedTuple):
 
 _REASONS = {"authentication": "needs key", "tool_error": "tool error", "unknown": "blocked"}
 _CAUSES = {"credit": "no credit", "login": "needs login", "unreachable": "unreachable"}
+_STEP_STYLES = {"pending": "", "doing": "bold cyan", "done": MUTED}
 
 
 def holding_up(requests: Sequence[Request]) -> list[Request]:
@@ -91,6 +93,20 @@ def problems(agent: AgentInfo) -> Text:
     if agent.waiting_on and (agent.cause or agent.reason in NEEDS_A_PERSON):
         lines.append(Text(f"{'Waiting on ' if agent.cause else ''}{one_line(agent.waiting_on, 1000)}", "yellow"))
     return Text("\n").join(lines)
+
+
+def plan(steps: Sequence[PlanStep], room: int) -> Text:
+    """Show how far a plan has got, and at most `room` of its steps, around the current one."""
+    if not steps:
+        return Text()
+    statuses = [step.status for step in steps]
+    heading = Text(f"Plan: {statuses.count('done')} of {len(steps)} done", "bold")
+    current = next((statuses.index(status) for status in ("doing", "pending") if status in statuses), None)
+    if current is None:
+        return heading
+    first = max(0, min(current - room // 3, len(steps) - room))
+    lines = (Text(printable(as_checklist([step])), _STEP_STYLES[step.status]) for step in steps[first : first + room])
+    return Text("\n").join([heading, *lines])
 
 
 def age(agent: AgentInfo) -> str:

@@ -7,6 +7,7 @@ import { agentPlace, remember } from "../core/places.js";
 import { empty, firstAgent } from "../parts/feedback.js";
 import { groupPicker } from "../parts/groups.js";
 import { icon } from "../parts/icons.js";
+import { currentStep, progress } from "../parts/plan.js";
 import { badge, doing, gist, outcomeLook, stateLook, workLooks } from "../parts/state.js";
 
 const PAGE = 60;
@@ -157,7 +158,9 @@ const rowFor = ({ agent }) =>
 function updateRow(element, { agent, depth, matches }) {
   const [name, state, now, branch, queue, cost, since] = element.children;
   const look = stateLook(agent);
-  const text = gist(agent) || agent.error || agent.warnings[0] || agent.spec.description || "";
+  const [step, news] = [currentStep(agent.plan), gist(agent) || agent.error || agent.warnings[0]];
+  const parts = agent.state === "working" ? [step, news] : [news, step]; // what holds it up must not be cut off
+  const text = parts.filter(Boolean).join(" · ") || agent.spec.description || "";
   const failed = agent.failure && agent.state !== "done" && outcomeLook(agent.outcome ?? "failed"); // which the state hides
   element.classList.toggle("context", !matches);
   element.style.setProperty("--depth", String(depth));
@@ -169,8 +172,12 @@ function updateRow(element, { agent, depth, matches }) {
   ]);
   refill(state, look, () => badge(look));
   const looks = [...(failed ? [failed] : []), ...workLooks(agent)];
-  refill(now, [text, looks], () => [looks.map((one) => [badge(one), " "]), plain(text.slice(0, 300))]);
-  now.setAttribute("title", plain([agent.error, doing(agent)].filter(Boolean).join("\n")));
+  refill(now, [text, looks, agent.plan], () => [
+    looks.map((one) => [badge(one), " "]),
+    step && [progress(agent.plan), " "],
+    plain(text.slice(0, 300)),
+  ]);
+  now.setAttribute("title", plain([agent.error, step, doing(agent)].filter(Boolean).join("\n")));
   refill(branch, agent.branch, () => agent.branch && [icon("branch"), h("span", null, plain(agent.branch))]);
   refill(queue, agent.queued, () => agent.queued > 0 && [agent.queued, h("span", "phone-only", " queued")]);
   refill(cost, [agent.cost_usd, agent.estimated_usd, agent.notional_usd], () => [

@@ -7,6 +7,7 @@ import { advice, dollars, plain } from "../../core/format.js";
 import { agentPlace } from "../../core/places.js";
 import { attempt, dialog, empty, problemBox, toast } from "../../parts/feedback.js";
 import { icon } from "../../parts/icons.js";
+import { planPanel } from "../../parts/plan.js";
 import { retryButton } from "../../parts/retry.js";
 import { badge, costOf, gist, outcomeLook, stateLook } from "../../parts/state.js";
 import { changesTab } from "./changes.js";
@@ -93,6 +94,7 @@ function page(first, wanted, signal) {
     problemBox(),
   ];
   const trouble = h("div", "troubles", reasons, retry);
+  const plan = planPanel();
 
   /** @param {string} action */
   const act = (action) => () => attempt(controls, problem, () => post(path`/agents/${first.name}/${action}`));
@@ -129,6 +131,7 @@ function page(first, wanted, signal) {
     refill(reasons, [agent.failure, agent.outcome, agent.error, agent.cause && agent.waiting_on], () =>
       troubles(agent),
     );
+    plan.show(agent.plan);
     trouble.hidden = !agent.failure && !agent.cause;
     refill(retry, [trouble.hidden, !agent.failure], () => !trouble.hidden && retryButton(agent, retry, problem));
     const exited = agent.state === "exited";
@@ -143,8 +146,6 @@ function page(first, wanted, signal) {
     ]);
   });
   const title = h("div", "agent-title", h("h1", null, first.name), state, now, controls);
-  return [
-    h("header", "agent-head", title, facts, trouble, problem, h("nav", { class: "tabs", "aria-label": "Tabs" }, links)),
-    tabs[at][2](current, signal),
-  ];
+  const nav = h("nav", { class: "tabs", "aria-label": "Tabs" }, links);
+  return [h("header", "agent-head", title, facts, trouble, problem, plan.element, nav), tabs[at][2](current, signal)];
 }

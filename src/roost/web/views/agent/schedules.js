@@ -24,7 +24,7 @@ export function schedulesTab(current, signal) {
   }
 
   /** @param {Schedule} schedule */
-  function row({ id, text, cron, every, tz, next_run, paused, reason, last_status }) {
+  function row({ id, text, cron, every, tz, next_run, paused, reason, last_status, quiet }) {
     /** @param {string} action */
     const act = (action) => () => attempt(list, problem, () => post(path`/schedules/${id}/${action}`).then(load));
     const remove = async () =>
@@ -32,6 +32,7 @@ export function schedulesTab(current, signal) {
       attempt(list, problem, () => call("DELETE", path`/schedules/${id}`).then(load));
     const about = [
       cron ? `${cron} (${tz})` : every ? `every ${interval(every)}` : "once",
+      quiet && "quiet",
       paused ? `paused${reason ? `: ${reason}` : ""}` : next_run && `next at ${clock(next_run)}`,
       last_status && `last run ${last_status}`,
     ];
@@ -59,6 +60,7 @@ export function schedulesTab(current, signal) {
     "aria-label": "An interval or a cron expression",
     required: true,
   });
+  const onlyNews = h("input", { type: "checkbox" });
   /** @param {Event} event */
   function add(event) {
     event.preventDefault();
@@ -67,12 +69,19 @@ export function schedulesTab(current, signal) {
       ? { cron: given, tz: Intl.DateTimeFormat().resolvedOptions().timeZone }
       : { every: given };
     attempt(form, refusal, async () => {
-      await post(path`/agents/${name}/schedules`, { text: text.value, ...timing });
+      await post(path`/agents/${name}/schedules`, { text: text.value, quiet: onlyNews.checked, ...timing });
       form.reset();
       await load();
     });
   }
-  const form = h("form", { class: "actions new-schedule", onsubmit: add }, text, when, h("button", "primary", "Add"));
+  const form = h(
+    "form",
+    { class: "actions new-schedule", onsubmit: add },
+    text,
+    when,
+    h("label", "tick", onlyNews, "Quiet, unless there is news"),
+    h("button", "primary", "Add"),
+  );
 
   reloadOn(signal, () => fleet.seq, load, 1000);
   return scrolling(

@@ -34,6 +34,8 @@ export class Transcript {
       case "message.joined":
         this.#spoke.set(message, type === "message.joined");
         return said(event);
+      case "message.transcribed": // a failure has a warning of its own
+        return !data.error && heard(data.text);
       case "model.replied":
       case "message.told":
         if (data.text) this.#spoke.set(message, true);
@@ -132,6 +134,10 @@ function said({ type, data, chat, time }) {
     h("div", "muted", files, about.filter(Boolean).join(" · ")),
   );
 }
+
+/** @param {string} text */
+const heard = (text) =>
+  h("div", "said", h("div", "bubble", inSlabs(plain(text || "(no words)"))), h("div", "muted", "Transcribed"));
 
 /** @param {Call} call */
 function fillCall({ body, input, result }) {
