@@ -39,6 +39,11 @@ def test_it_is_done_once_through_an_approval_and_a_kill_and_is_masked_and_counte
     assert (sent.name, sent.headers["x-team"]) == ("audio.wav", "blue")
     assert receipt.cost_usd == roost.json("cost")[0]["cost_usd"] == pytest.approx(server.usd) == pytest.approx(0.03)
     assert KEY not in str(roost.events())
+    assert "Buy oat milk." in roost.cli("search", "oat").stdout
+    roost.model.script = ["Done."]
+    roost.fleet.fork("a", name="fork")
+    roost.wait(roost.fleet.send("fork", "and?").id)
+    assert "Buy oat milk." in str(roost.model.requests[-1].body) and len(server.calls) == 1
 
     # Audio that was meant to steer gets a turn of its own, since only a turn's start transcribes.
     hold = threading.Event()
