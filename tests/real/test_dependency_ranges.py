@@ -37,7 +37,9 @@ TRIALS = {
     "test_timing.py::test_a_change_of_the_clocks_neither_doubles_nor_drops_a_run": "cronsim tzdata",
     "test_secrets.py::test_a_locked_file_holds_a_result_back_until_it_can_be_masked": "click cryptography keyring",
     "test_skill_discovery.py::test_files_as_people_write_them": "pyyaml",
+    "test_timing.py::test_a_time_is_read_as_people_write_it": "python-dateutil",
     "test_top.py::test_those_in_need_come_first_and_only_opening_marks_read": "rich textual",
+    "test_audio.py::test_a_recording_is_measured_by_its_header_or_bounded_by_its_size": "tinytag",
     "test_web.py::test_html_becomes_markdown": "beautifulsoup4 markdownify",
 }
 

@@ -61,6 +61,8 @@ def write_events(events: Iterable[EventRow], file: IO[bytes], masker: Masker) ->
         for attachment in (*data.get("attachments", ()), *data.get("images", ())):
             attachment["path"] = os.path.basename(attachment["path"])
             names.add(attachment["path"])
+        if event.type == e.AudioTranscribed.type:
+            data["path"] = os.path.basename(data["path"])
         line = _Line(event.seq or 0, event.time, event.type, event.message_id, event.chat, data)
         file.write(msgspec.json.encode(line) + b"\n")
     limits.check_size("its history", file.tell(), limits.SNAPSHOT_EVENT_BYTES, "copy its data directory instead")
@@ -178,6 +180,8 @@ class Replayer(Renumbering):
                 return replace(event, attachments=self._relocated(event.attachments))
             case e.ToolFinished():
                 return replace(event, images=self._relocated(event.images))
+            case e.AudioTranscribed(path):
+                return replace(event, path=self._relocated([e.Attachment(path, None)])[0].path)
             case e.ChatCompacted():
                 return replace(event, originals=event.originals and self._outputs)
         return event

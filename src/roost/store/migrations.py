@@ -422,5 +422,6 @@ MIGRATIONS = (
         WHERE ended_at IS NULL AND json_extract(setup, '$.spec.kind') = 'builtin';
     ALTER TABLE agents ADD plan TEXT;  -- the steps of its last plan.set
     ALTER TABLE schedules ADD quiet INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD has_audio INTEGER NOT NULL DEFAULT 0;
     """,
 )

@@ -36,7 +36,7 @@ _MESSAGES = f"""
         work_commit, children_usd, check_status, failed_checks, m.restarts,
         json_extract(a.setup, '$.spec.group'), m.warnings, m.known_usd, m.estimated_usd, m.notional_usd,
         cause, service, tries, broken_tries, waiting_since, failure, retry_id, has_replies, m.weakened, a.work,
-        turn, models, before_seq NOTNULL
+        turn, models, before_seq NOTNULL, has_audio
     FROM messages m JOIN agents a ON a.id = agent_id AND NOT erasing"""
 _GROUP, _DIR = "json_extract(setup, '$.spec.group')", "json_extract(setup, '$.spec.dir')"  # as they are indexed
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"

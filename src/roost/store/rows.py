@@ -167,6 +167,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     turn: int | None  # its number among its agent's messages, once it has started
     models: str | None  # those that have replied to it, one on each line
     has_checkpoint: bool  # one has been saved before its turn, or has failed
+    has_audio: bool  # among its attachments
 
     @property
     def work(self) -> WorkJudged | None:

@@ -6,6 +6,7 @@ import time
 import msgspec
 
 from roost.core import events as e
+from roost.core.audio import is_audio
 from roost.core.driver import Logged, Payer
 from roost.core.kinds import KINDS
 from roost.core.names import MAIN_CHAT
@@ -309,6 +310,7 @@ class Transaction(Queries):
     def _insert_message(self, event: EventRow, data: e.MessageQueued) -> None:
         parent = self.message(data.parent) if data.parent else None
         retried = self.message(data.retry_of) if data.retry_of else None
+        has_audio = data.command is None and any(is_audio(file.path) for file in data.attachments)
         row = {
             "seq": event.seq,
             "id": event.message_id,
@@ -324,7 +326,9 @@ class Transaction(Queries):
             "is_task": bool(data.spawned or data.parent or data.schedule or (retried and retried.is_task)),
             "must_take_in": bool(data.after),
             "has_replies": bool(data.after),
-            "place": QueuePosition.NEXT if data.steer else QueuePosition.QUEUED,
+            "has_audio": has_audio,
+            # Audio is transcribed before a turn, so it cannot join one.
+            "place": QueuePosition.NEXT if data.steer and not has_audio else QueuePosition.QUEUED,
             "seconds_used": parent.seconds_used if parent else 0,  # so max_time covers children too
         }
         self._run(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())

@@ -97,6 +97,7 @@ from roost.supervisor.turns.setup_and_check import SetupAndCheck
 from roost.supervisor.turns.slots import Slots
 from roost.supervisor.turns.steps import WorkspaceSteps, save_first_checkpoint
 from roost.supervisor.turns.store_tools import StoreTools
+from roost.supervisor.turns.transcription import Transcriber
 from roost.supervisor.turns.turn import TurnServices
 from roost.supervisor.work.checkpoints import Checkpoints
 from roost.supervisor.work.fresh_checks import FreshChecks
@@ -196,9 +197,11 @@ class Supervisor:
         intake = Intake(store, worktrees, saves, due, parent_diffs, programs.reads_prose)
         verdicts, preflights = Verdicts(store, worktrees, saves, fresh_checks), Preflights(store, fresh_checks)
         commands = SetupAndCheck(home, redactor, verdicts)
+        transport = self._model_client.transport
         steps = [
             Consent(home, source, redactor).step(),
             *WorkspaceSteps(home, store, provisioner, worktrees, due, intake, commands, preflights).in_order(),
+            Transcriber(home, source, environments, keyring, transport, prices, budgets, self._model_calls).step(),
         ]
         before_writing = partial(save_first_checkpoint, checkpoints)
         services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, redactor, before_writing)

@@ -54,12 +54,15 @@ def _interrupted_text(db: Queries, message: MessageRow) -> str:
 
     The program may never have got it, so it is whole the first time, and whenever the conversation is new.
     """
-    agent, repeats = db.agent(message.agent_id), 0
-    for event in db.data_backwards(message, (e.MessageStarted, e.FollowUpStarted)):
-        if isinstance(event, e.FollowUpStarted) and event.resumes:
+    agent, repeats, heard = db.agent(message.agent_id), 0, ""
+    for event in db.data_backwards(message, (e.MessageStarted, e.FollowUpStarted, e.AudioTranscribed)):
+        if isinstance(event, e.AudioTranscribed):
+            heard = f"\n\n{event.note}{heard}"
+        elif isinstance(event, e.FollowUpStarted) and event.resumes:
             repeats += 1
         elif isinstance(event, e.MessageStarted | e.FollowUpStarted):
             text = with_attachments(event.text, event.attachments if isinstance(event, e.MessageStarted) else ())
+            text += heard
             return clipped(text, _TASK_CHARS, "the whole is above") if repeats and agent and agent.session else text
     raise AssertionError("a running message has started")
 

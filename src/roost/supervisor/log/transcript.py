@@ -21,7 +21,7 @@ from roost.supervisor.log import lookup
 
 _SHOWN: tuple[type[e.EventData], ...] = (
     *(e.MessageStarted, e.MessageJoined, e.ModelReplied, e.MessageTold, e.ChildReported),
-    *(e.MessageWarned, e.CommandFinished, e.TurnEnded, e.MessageEnded),
+    *(e.MessageWarned, e.CommandFinished, e.TurnEnded, e.MessageEnded, e.AudioTranscribed),
 )
 
 
@@ -80,6 +80,8 @@ def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> 
         match event.payload:
             case e.MessageStarted(text) | e.MessageJoined(text=text):
                 role, status = "user", db.status_of(event.message_id)
+            case e.AudioTranscribed(text=text) if text:
+                role = "user"
             case e.ModelReplied(text, told=False) | e.MessageTold(text) if text:
                 role = "assistant"
             case e.ChildReported(child, _, status, reply, error):
