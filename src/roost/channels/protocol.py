@@ -1,11 +1,17 @@
 """The interface of a chat service, and the types that channels and notifiers exchange with the supervisor."""
 
+import asyncio
+import os
 from collections.abc import Awaitable, Callable
+from hashlib import sha256
 from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
+from roost.core import limits
+
 Button = Literal["approve", "deny"]
+Style = Literal["bold", "italic", "strike", "code"]
 
 POST_UNITS = 2800  # UTF-16 code units. With a heading and a footer, this fits into one message of every service.
 
@@ -34,8 +40,53 @@ class Notice(msgspec.Struct, frozen=True, kw_only=True):
     request: str | None = None
 
 
+class Run(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A stretch of text that has one look."""
+
+    text: str
+    styles: tuple[Style, ...] = ()
+    url: str = ""  # where it links to: always http, https or mailto
+
+
+class Block(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Some lines of a formatted post. Each block begins on a new line, and none is inside another."""
+
+    kind: Literal["text", "quote", "code"]
+    runs: tuple[Run, ...]
+    language: str = ""  # of code
+
+
+class OutgoingFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A file that an agent sends."""
+
+    path: str  # of Roost's copy, which is named HASH-name
+    media_type: str = ""  # only a picture has one
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path).partition("-")[2] or "file"
+
+    async def read(self) -> bytes:
+        """Return the file's content. Raises a final DeliveryError if it is gone, or is not what the agent sent."""
+        return await asyncio.to_thread(self._read)
+
+    def _read(self) -> bytes:
+        try:
+            with open(self.path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
+                data = file.read(limits.ATTACHMENT_BYTES) or b""
+        except OSError as error:
+            raise DeliveryError(f"Roost's copy cannot be read ({error.strerror})", final=True) from None
+        if not os.path.basename(self.path).startswith(f"{sha256(data).hexdigest()[:16]}-"):
+            raise DeliveryError("Roost's copy has been changed", final=True)
+        return data
+
+
 class Post(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One message in a chat. None of it is markup."""
+    """One message in a chat. None of it is markup.
+
+    A channel must show `text`, `exact` and `footer`. It may show `blocks` or `file` in place of `text`. If that ends
+    in a final DeliveryError, Roost sends the post again without them.
+    """
 
     text: str
     exact: str = ""  # shown in a fixed width, character for character
@@ -43,6 +94,8 @@ class Post(msgspec.Struct, frozen=True, omit_defaults=True):
     request: str = ""  # the id of the request that the buttons decide
     buttons: tuple[Button, ...] = ()
     quiet: bool = False
+    blocks: tuple[Block, ...] = ()  # `text` with its formatting, if it has any
+    file: OutgoingFile | None = None  # then `text` says that this chat cannot show it, and there is nothing else
 
 
 class ChannelAccess(NamedTuple):
@@ -116,7 +169,8 @@ class Channel(Protocol):
 
     async def edit(self, chat: str, reference: str, post: Post) -> None: ...
 
-    async def show_typing(self, chat: str, thread: str) -> None: ...
+    async def show_typing(self, chat: str, thread: str, message: str) -> None:
+        """Show that the agent is at work. Called every few seconds, with the `ChatMessage.id` in hand, or nothing."""
 
 
 def utf16_units(text: str) -> int:

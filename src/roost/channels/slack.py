@@ -118,7 +118,7 @@ class Slack:
     async def edit(self, chat: str, reference: str, post: Post) -> None:
         await self._call("chat.update", {"channel": chat, "ts": reference, **_content(post)})
 
-    async def show_typing(self, chat: str, thread: str) -> None:
+    async def show_typing(self, chat: str, thread: str, message: str) -> None:
         """Do nothing: Slack has no typing indicator for an ordinary bot."""
 
     async def _dispatch(self, envelope: _Envelope, receiver: Receiver) -> dict[str, str] | None:

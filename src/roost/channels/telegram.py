@@ -132,7 +132,7 @@ class Telegram:
             if "message is not modified" not in str(error):
                 raise
 
-    async def show_typing(self, chat: str, thread: str) -> None:
+    async def show_typing(self, chat: str, thread: str, message: str) -> None:
         await self._call("sendChatAction", {"chat_id": chat, **_topic(thread), "action": "typing"}, object)
 
     async def _dispatch(self, update: _Update, receiver: Receiver) -> None:

@@ -89,4 +89,4 @@ async def _show(connection: ChannelConnection, origin: Address, turn: _TurnProgr
     chat, post = origin.lane.partition(":")[2], Post("", "\n".join(turn.calls), quiet=True)
     if post.exact != turn.shown and connection.delay_for(chat) <= 0:
         await connection.paced(chat, list_calls)
-    await connection.paced(chat, lambda channel: channel.show_typing(chat, origin.thread), is_post=False)
+    await connection.paced(chat, lambda channel: channel.show_typing(chat, origin.thread, ""), is_post=False)
