@@ -6,10 +6,11 @@ import hmac
 import itertools
 import json
 import re
+import struct
 import threading
 import time
 from collections import defaultdict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aiohttp import web
 
@@ -18,6 +19,11 @@ from stored_secrets import files_with
 
 DROP = "drop"
 SECRET = "dummy-signing-secret"  # of a webhook
+_TELEGRAM_STYLES = {name: name for name in ("bold", "italic", "code", "pre", "text_link")}
+_TELEGRAM_STYLES |= {"strikethrough": "strike", "blockquote": "quote"}
+_SLACK_PARTS = {"rich_text_section": None, "rich_text_quote": "quote", "rich_text_preformatted": "pre"}
+_SLACK_SCOPES = {"chat.postMessage": "chat:write", "chat.update": "chat:write", "reactions.add": "reactions:write"}
+_SLACK_SCOPES |= dict.fromkeys(("files.getUploadURLExternal", "files.completeUploadExternal"), "files:write")
 
 
 @dataclass
@@ -32,6 +38,8 @@ class Shown:
     exact: str = ""  # the part in a fixed width
     buttons: dict = None  # by label
     pings: list = None  # mentions that would go off
+    styled: list = field(default_factory=list)  # each a style or a link's address, and its text
+    file: tuple = None  # how it is shown, its name and its content
 
 
 class Service:
@@ -45,7 +53,7 @@ class Service:
 
     def __enter__(self):
         async def start():
-            app = web.Application()
+            app = web.Application(client_max_size=64 * 2**20)
             app.router.add_route("*", "/{path:.*}", self.handle)
             self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
             await self._runner.setup()
@@ -78,6 +86,9 @@ class Service:
 
     def sees(self, words):
         return until(lambda: next((post for post in self.shown if words in post.text), None), f"a post with {words!r}")
+
+    def sees_file(self, name):
+        return until(lambda: next((post for post in self.shown if post.file and post.file[1] == name), None), name)
 
     def texts(self, chat=None):
         return [post.text for post in self.shown if chat is None or post.chat == str(chat)]
@@ -128,7 +139,8 @@ class Telegram(Service):
         if topic:
             message |= {"message_thread_id": topic, "is_topic_message": True}
         if reply_to:
-            message["reply_to_message"] = {"message_id": reply_to.id, "from": self.BOT, "chat": chat, "date": 1}
+            replied_to = {"message_id": reply_to.id, "from": self.BOT, "chat": chat, "date": 1}
+            message["reply_to_message"] = replied_to | ({"text": reply_to.text} if reply_to.text else {})
         return self.deliver({"message": message})
 
     def press(self, sender, post, data):
@@ -151,7 +163,7 @@ class Telegram(Service):
         if request.path.startswith(f"/file/bot{self.TOKEN}/"):
             return web.Response(body=self.files[request.path.rpartition("/")[2]])
         token, _, method = request.path.removeprefix("/bot").partition("/")
-        fields = await request.json()
+        fields = await _fields(request)
         try:
             if status := self.fault(request, method, fields) or (token != self.TOKEN and 401):
                 raise _Refusal(status, f"refused {request.path}")
@@ -181,6 +193,29 @@ class Telegram(Service):
         self.shown.append(post)
         return {"message_id": post.id, "chat": {"id": int(chat_id)}, "date": int(time.time())}
 
+    async def sendPhoto(self, chat_id, photo, message_thread_id=None):
+        _, data = photo
+        if len(data) > 10 * 2**20:
+            raise _Refusal(400, "Bad Request: file is too big for a photo")
+        if not re.match(rb"(?s)\x89PNG.{20}|\xff\xd8\xff|RIFF|GIF8", data):
+            raise _Refusal(400, "Bad Request: IMAGE_PROCESS_FAILED")
+        sides = struct.unpack(">II", data[16:24]) if data.startswith(b"\x89PNG") else (1, 1)
+        if sum(sides) > 10_000 or max(sides) > 20 * min(sides):
+            raise _Refusal(400, "Bad Request: PHOTO_INVALID_DIMENSIONS")
+        return self._show_file(chat_id, message_thread_id, ("photo", *photo))
+
+    async def sendDocument(self, chat_id, document, message_thread_id=None):
+        if not document[1]:
+            raise _Refusal(400, "Bad Request: file must be non-empty")
+        if len(document[1]) > 50 * 2**20:
+            raise _Refusal(413, "Request Entity Too Large")
+        return self._show_file(chat_id, message_thread_id, ("document", *document))
+
+    def _show_file(self, chat_id, thread, file):
+        post = Shown(next(self._ids), str(chat_id), thread and int(thread), time.monotonic(), file=file)
+        self.shown.append(post)
+        return {"message_id": post.id, "chat": {"id": int(chat_id)}, "date": int(time.time())}
+
     async def editMessageText(self, chat_id, message_id, **content):
         (post,) = (post for post in self.shown if (post.chat, post.id) == (str(chat_id), message_id))
         self._render(post, **content)
@@ -206,14 +241,36 @@ class Telegram(Service):
         keys = [key for row in reply_markup["inline_keyboard"] for key in row]
         if any(len(key["callback_data"].encode()) > 64 for key in keys):
             raise _Refusal(400, "Bad Request: BUTTON_DATA_INVALID")
-        live, exact = wide, ""
-        for entity in entities[:100]:
+        live, styled = wide, []
+        _check_entities(entities, wide)
+        for entity in sorted(entities, key=lambda entity: entity["offset"])[:100]:
             start, end = 2 * entity["offset"], 2 * (entity["offset"] + entity["length"])
-            exact += wide[start:end].decode("utf-16-le") if entity["type"] == "pre" else ""
-            live = live[:start] + b" \0" * entity["length"] + live[end:]
-        post.exact, post.pings = exact, re.findall(r"(?<!\w)@\w+", live.decode("utf-16-le"))
+            styled.append((entity.get("url") or _TELEGRAM_STYLES[entity["type"]], wide[start:end].decode("utf-16-le")))
+            if entity["type"] in ("code", "pre", "text_link"):
+                live = live[:start] + b" \0" * entity["length"] + live[end:]
+        post.exact, post.styled = "".join(words for style, words in styled if style == "pre"), styled
+        post.pings = re.findall(r"(?<!\w)@\w+", live.decode("utf-16-le"))
         post.buttons = {key["text"]: key["callback_data"] for key in keys}
         post.text = text
+
+
+def _check_entities(entities, wide):
+    """Telegram refuses a bad range or address. It drops an entity that is nested against its rules; here that fails."""
+    for entity in entities:
+        start, end = 2 * entity["offset"], 2 * (entity["offset"] + entity["length"])
+        if entity["type"] not in _TELEGRAM_STYLES or not 0 <= start < end <= len(wide):
+            raise _Refusal(400, "Bad Request: can't parse entities")
+        try:
+            wide[start:end].decode("utf-16-le")
+        except UnicodeDecodeError:
+            raise _Refusal(400, "Bad Request: entity begins or ends in a middle of a UTF-16 symbol") from None
+        if entity["type"] == "text_link" and not re.match(r"(?i)https?://[^/?#]+\.", entity["url"]):
+            raise _Refusal(400, f"Bad Request: entity URL '{entity['url']}' is invalid: Wrong HTTP URL")
+    for a, b in itertools.combinations(sorted(entities, key=lambda entity: (entity["offset"], -entity["length"])), 2):
+        kinds, end = {a["type"], b["type"]}, a["offset"] + a["length"]
+        may_nest = len(kinds) == 2 and "pre" not in kinds and ("code" not in kinds or "blockquote" in kinds)
+        if b["offset"] < end and not (may_nest and b["offset"] + b["length"] <= end):
+            raise _Refusal(400, "Bad Request: ENTITY_BOUNDS_INVALID")
 
 
 class Slack(Service):
@@ -223,6 +280,9 @@ class Slack(Service):
         super().__init__()
         self.unacknowledged = {}
         self.connections = 0
+        self.scopes = {"chat:write", "files:write", "reactions:write"}
+        self.reactions = []  # each a chat, a message and an emoji
+        self._uploads = {}
         self._socket = None
         self._ids = itertools.count(1)
 
@@ -270,13 +330,26 @@ class Slack(Service):
             # Without the right to a file, Slack either leads to its sign-in page or gives that with a 200.
             status = self.fault(request, "file", name) or 200
             return web.Response(status=status, text="<!DOCTYPE html><title>Slack</title>", content_type="text/html")
-        fields = await request.json()
+        fields = await _fields(request)
+        if request.path.startswith("/upload/"):
+            if status := self.fault(request, "upload", name):
+                return web.Response(status=status)
+            self._uploads[name]["data"] = fields["file"][1]
+            return web.Response(text="OK")
         if isinstance(fault := self.fault(request, name, fields), str):
             return web.json_response({"ok": False, "error": fault})
         if fault == 429:
             return web.json_response({"ok": False, "error": "ratelimited"}, status=429, headers={"Retry-After": "2"})
         if token != f"Bearer {self.APP_TOKEN if name == 'apps.connections.open' else self.BOT_TOKEN}":
             return web.json_response({"ok": False, "error": "invalid_auth"})
+        if (needed := _SLACK_SCOPES.get(name)) and needed not in self.scopes:
+            return web.json_response({"ok": False, "error": "missing_scope", "needed": needed})
+        try:
+            return web.json_response({"ok": True, **await self._answer(request, name, fields)})
+        except _Refusal as refusal:
+            return web.json_response({"ok": False, "error": refusal.args[0]})
+
+    async def _answer(self, request, name, fields):
         answer = {}
         if name == "apps.connections.open":
             answer = {"url": f"{self.url.replace('http', 'ws')}/link?ticket=1"}
@@ -292,7 +365,23 @@ class Slack(Service):
                 await self._socket.send_json({"type": "events_api", "envelope_id": "echo", "payload": {"event": echo}})
         elif name == "chat.update":
             self._render(next(post for post in self.shown if post.id == fields["ts"]), fields)
-        return web.json_response({"ok": True, **answer})
+        elif name == "reactions.add":
+            if (reaction := (fields["channel"], fields["timestamp"], fields["name"])) in self.reactions:
+                raise _Refusal("already_reacted")
+            self.reactions.append(reaction)
+        elif name == "files.getUploadURLExternal":
+            if request.content_type == "application/json" or not int(fields["length"]):
+                raise _Refusal("invalid_arguments")
+            self._uploads[file_id := f"F{next(self._ids)}"] = fields
+            answer = {"file_id": file_id, "upload_url": f"{self.url}/upload/{file_id}"}
+        elif name == "files.completeUploadExternal":
+            (file,) = json.loads(fields["files"])
+            upload = self._uploads.pop(file["id"], {})
+            if "data" not in upload or len(upload["data"]) != int(upload["length"]):
+                raise _Refusal("file_not_found")
+            place, file = (fields["channel_id"], fields.get("thread_ts")), ("file", upload["filename"], upload["data"])
+            self.shown.append(Shown(self._ts(), *place, time.monotonic(), file=file))
+        return answer
 
     async def _serve(self, request):
         await (socket := web.WebSocketResponse()).prepare(request)
@@ -310,12 +399,24 @@ class Slack(Service):
 
     def _render(self, post, fields):
         rich, *actions = fields["blocks"]
-        parts = [(part["type"], element) for part in rich["elements"] for element in part["elements"]]
-        assert all(element["type"] == "text" and 0 < len(element["text"]) <= 3000 for _, element in parts)
-        post.exact = "".join(element["text"] for kind, element in parts if kind == "rich_text_preformatted")
+        texts, styled = [], []
+        for part in rich["elements"]:
+            if part["type"] not in _SLACK_PARTS or not part["elements"]:
+                raise _Refusal("invalid_blocks")
+            texts.append("".join(element["text"] for element in part["elements"]))
+            styled += [(_SLACK_PARTS[part["type"]], texts[-1])] if _SLACK_PARTS[part["type"]] else []
+            for element in part["elements"]:
+                styles, link = element.get("style", {}), [element["url"]] if element["type"] == "link" else []
+                is_known = element["type"] in ("text", "link") and styles.keys() <= {"bold", "italic", "strike", "code"}
+                if not is_known or not all(0 < len(value) <= 3000 for value in (element["text"], *link)):
+                    raise _Refusal("invalid_blocks")
+                styled += [(style, element["text"]) for style in (*link, *styles)]
+        if not texts:
+            raise _Refusal("invalid_blocks")
+        post.exact, post.styled = "".join(words for style, words in styled if style == "pre"), styled
         post.pings = re.findall(r"<[!@#][^>]*>", fields["text"])
         post.buttons = {button["text"]["text"]: button for block in actions for button in block["elements"]}
-        post.text = "\n".join(element["text"] for _, element in parts)
+        post.text = "\n".join(texts)
 
     def _ts(self):
         return f"1800000000.{next(self._ids):06}"
@@ -323,6 +424,16 @@ class Slack(Service):
 
 class _Refusal(Exception):
     pass
+
+
+async def _fields(request):
+    """The fields of a JSON body or a form. A file is its name and its content."""
+    if request.content_type == "application/json":
+        return await request.json()
+    form = await request.post()
+    return {
+        name: value if isinstance(value, str) else (value.filename, value.file.read()) for name, value in form.items()
+    }
 
 
 def _user(number):

@@ -1,6 +1,7 @@
 """The HTTP client of channels, notifiers and forges. Their URLs may hold a token, so no error repeats a URL."""
 
 import contextlib
+import io
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import NamedTuple, TypeVar
@@ -59,6 +60,18 @@ class Http:
         response = await self.request("POST", url, data, headers, timeout_s, _MAX_RESPONSE_BYTES)
         return response._replace(body=response.body[:_MAX_RESPONSE_BYTES])
 
+    async def post_form(self, url: str, fields: Mapping[str, str], headers: Mapping[str, str]) -> HttpResponse:
+        return await self.request("POST", url, aiohttp.FormData(fields), headers, limits.POST_S, _MAX_RESPONSE_BYTES)
+
+    async def upload(self, url: str, fields: Mapping[str, str], field: str, name: str, data: bytes) -> HttpResponse:
+        """Post a form with a file in it."""
+        form = aiohttp.FormData(fields)
+        form.add_field(field, io.BytesIO(data), filename=name)
+        response = await self.request("POST", url, form, {}, limits.UPLOAD_S, _MAX_RESPONSE_BYTES)
+        if response.status == 413:  # perhaps from a proxy, and so not in the service's format
+            raise DeliveryError("it is too large for the service", final=True)
+        return response
+
     async def download(self, url: str, headers: Mapping[str, str] | None = None) -> bytes:
         response = await self.request("GET", url, None, headers or {}, limits.POST_S, limits.ATTACHMENT_BYTES)
         if response.status != 200:
@@ -86,7 +99,13 @@ class Http:
         return HttpResponse(response.status, 0.0, body, response.headers)
 
     async def request(
-        self, method: str, url: str, data: bytes | None, headers: Mapping[str, str], timeout_s: float, max_bytes: int
+        self,
+        method: str,
+        url: str,
+        data: bytes | aiohttp.FormData | None,
+        headers: Mapping[str, str],
+        timeout_s: float,
+        max_bytes: int,
     ) -> HttpResponse:
         """Make a request, reading only just past `max_bytes`. Follows no redirect, or the token would go too."""
         timeout, body = aiohttp.ClientTimeout(total=timeout_s), bytearray()

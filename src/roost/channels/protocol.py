@@ -126,6 +126,7 @@ class ChatMessage(NamedTuple):
     replies_to: str  # the reference of a post, or nothing
     addressed: bool  # to the bot; in a group, not every message is
     quoted: str = ""  # the text of the post that it replies to, or the part of it that the person chose
+    described: str = ""  # in place of a text: a location, a contact or the like, in words
 
 
 class ButtonPress(NamedTuple):

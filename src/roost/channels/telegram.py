@@ -1,6 +1,7 @@
 """Telegram's Bot API, by long polling."""
 
 import contextlib
+import os
 import re
 from functools import partial
 from typing import Any, TypeVar
@@ -15,19 +16,30 @@ from roost.channels.protocol import (
     ChatMessage,
     DeliveryError,
     IncomingFile,
+    OutgoingFile,
     Post,
     Receiver,
-    utf16_units,
 )
+from roost.channels.telegram_text import content_of
 from roost.core import limits
 from roost.core.text import one_line
 
 T = TypeVar("T")
 
 _POLL_S = 50
-_MAX_ENTITIES = 90  # past 100, Telegram ignores them
-# Telegram finds mentions and commands even in plain text, but not inside code.
-_MENTION_OR_COMMAND = re.compile(r"(?<!\w)@\w+|(?<![\w/<>])/\w+(?![\w/])", re.ASCII)
+_PHOTO_BYTES = 10_000_000
+_PHOTO_TYPES = ("image/png", "image/jpeg", "image/webp")  # as a photo, a GIF would stop moving
+_AUDIO_SUFFIXES = {
+    "audio/ogg": ".ogg",
+    "audio/mpeg": ".mp3",
+    "audio/mp4": ".m4a",
+    "audio/m4a": ".m4a",
+    "audio/x-m4a": ".m4a",
+    "audio/flac": ".flac",
+    "audio/x-flac": ".flac",
+    "audio/wav": ".wav",
+    "audio/x-wav": ".wav",
+}
 _ADVICE = {
     401: "; check the bot's token",
     404: "; check the bot's token and base_url",
@@ -62,6 +74,31 @@ class _File(Struct):
     file_id: str
     file_name: str = ""
     file_path: str = ""
+    mime_type: str = ""
+
+
+class _Location(Struct):
+    latitude: float
+    longitude: float
+
+
+class _Venue(Struct):
+    title: str = ""
+    address: str = ""
+
+
+class _Contact(Struct):
+    first_name: str = ""
+    last_name: str = ""
+    phone_number: str = ""
+
+
+class _Sticker(Struct):
+    emoji: str = ""
+
+
+class _Quote(Struct):
+    text: str = ""
 
 
 class _Message(Struct):
@@ -78,6 +115,13 @@ class _Message(Struct):
     document: _File | None = None
     video: _File | None = None
     audio: _File | None = None
+    voice: _File | None = None
+    video_note: _File | None = None
+    quote: _Quote | None = None  # the part of the post that the person chose
+    location: _Location | None = None  # a venue has one too
+    venue: _Venue | None = None
+    contact: _Contact | None = None
+    sticker: _Sticker | None = None
 
 
 class _Callback(Struct):
@@ -121,11 +165,13 @@ class Telegram:
                 params["offset"] = update.update_id + 1
 
     async def send(self, chat: str, thread: str, post: Post) -> str:
-        fields = {"chat_id": chat, **_topic(thread), **_content(post), "disable_notification": post.quiet}
+        if post.file:
+            return await self._send_file({"chat_id": chat, **_topic(thread)}, post.file)
+        fields = {"chat_id": chat, **_topic(thread), **content_of(post), "disable_notification": post.quiet}
         return str((await self._call("sendMessage", fields, _Message)).message_id)
 
     async def edit(self, chat: str, reference: str, post: Post) -> None:
-        fields = {"chat_id": chat, "message_id": int(reference), **_content(post)}
+        fields = {"chat_id": chat, "message_id": int(reference), **content_of(post)}
         try:
             await self._call("editMessageText", fields, object)
         except DeliveryError as error:
@@ -134,6 +180,20 @@ class Telegram:
 
     async def show_typing(self, chat: str, thread: str, message: str) -> None:
         await self._call("sendChatAction", {"chat_id": chat, **_topic(thread), "action": "typing"}, object)
+
+    async def _send_file(self, fields: dict[str, Any], file: OutgoingFile) -> str:
+        data = await file.read()
+        if not data:
+            raise DeliveryError("Telegram takes no empty file", final=True)
+        if file.media_type in _PHOTO_TYPES and len(data) <= _PHOTO_BYTES:
+            try:
+                return str(
+                    (await self._call("sendPhoto", fields, _Message, file=("photo", file.name, data))).message_id
+                )
+            except DeliveryError as error:
+                if not error.final:  # or else it may only be too long or too wide for a photo
+                    raise
+        return str((await self._call("sendDocument", fields, _Message, file=("document", file.name, data))).message_id)
 
     async def _dispatch(self, update: _Update, receiver: Receiver) -> None:
         try:
@@ -157,30 +217,39 @@ class Telegram:
         text, mentions = re.subn(rf"(?i)@{username}\b", "", written)
         # Every message in a topic counts as a reply to the one that opened it.
         opener = message.message_thread_id if message.is_topic_message else None
-        to_me = replied_to and replied_to.sender.id == self._bot.id and replied_to.message_id != opener
-        photo = message.photo[-1] if message.photo else None
-        files = {"photo.jpg": photo, "file": message.document, "video.mp4": message.video, "audio.mp3": message.audio}
+        answered = replied_to if replied_to and replied_to.message_id != opener else None
+        to_me = answered and answered.sender.id == self._bot.id
         return ChatMessage(
             id=f"{message.message_id}.{message.date}",  # another bot counts the same chat's messages from 1 again
             sender=str(message.sender.id),
             chat=str(message.chat.id),
             thread=str(opener or ""),
             text="/help" if text.strip() == "/start" else text.strip(),
-            files=[
-                IncomingFile(file.file_name or default_name, partial(self._download, file.file_id))
-                for default_name, file in files.items()
-                if file
-            ],
+            files=[IncomingFile(name, partial(self._download, file.file_id)) for name, file in _files(message)],
             replies_to=str(replied_to.message_id) if replied_to else "",
             addressed=bool(message.chat.type == "private" or mentions or to_me or re.fullmatch(r"/\w+", text)),
+            quoted=message.quote.text if message.quote else _as_quoted(answered) if answered else "",
+            described=_described(message),
         )
 
     async def _download(self, file_id: str) -> bytes:
         file = await self._call("getFile", {"file_id": file_id}, _File)
         return await self._http.download(f"{self._files}/{file.file_path}")
 
-    async def _call(self, method: str, fields: dict[str, Any], shape: type[T], timeout_s: float = limits.POST_S) -> T:
-        response = await self._http.post(f"{self._methods}/{method}", fields, timeout_s=timeout_s)
+    async def _call(
+        self,
+        method: str,
+        fields: dict[str, Any],
+        shape: type[T],
+        timeout_s: float = limits.POST_S,
+        file: tuple[str, str, bytes] | None = None,
+    ) -> T:
+        """Call a method. A `file` is its field, its name and its content."""
+        url = f"{self._methods}/{method}"
+        if file:
+            response = await self._http.upload(url, {name: str(value) for name, value in fields.items()}, *file)
+        else:
+            response = await self._http.post(url, fields, timeout_s=timeout_s)
         answer = response.read(_ApiResult)
         if answer.ok:
             try:
@@ -188,7 +257,8 @@ class Telegram:
             except msgspec.ValidationError:
                 raise DeliveryError(f"the answer to {method} is not Telegram's; check base_url") from None
         if (moved := answer.parameters.migrate_to_chat_id) and isinstance(fields.get("chat_id"), str):
-            return await self._call(method, fields | {"chat_id": moved}, shape)  # only once: the new id is an int
+            # Only once, since the new id is an int.
+            return await self._call(method, fields | {"chat_id": moved}, shape, file=file)
         raise DeliveryError(
             f"Telegram answered {response.status}: {answer.description}{_ADVICE.get(response.status, '')}",
             final=response.status in (400, 403),
@@ -200,23 +270,35 @@ def _topic(thread: str) -> dict[str, int]:
     return {"message_thread_id": int(thread)} if thread.isdecimal() else {}
 
 
-def _content(post: Post) -> dict[str, Any]:
-    """Build the fields of a post. With no parse_mode, nothing in the text is markup."""
-
-    def entity(kind: str, start: int, end: int) -> dict[str, Any]:
-        return {"type": kind, "offset": utf16_units(text[:start]), "length": utf16_units(text[start:end])}
-
-    text = "\n".join(filter(None, (post.text, post.exact, post.footer)))
-    entities = [entity("code", *word.span()) for word in _MENTION_OR_COMMAND.finditer(post.text)]
-    if len(entities) > _MAX_ENTITIES:
-        entities = [entity("pre", 0, len(post.text))]
-    if post.exact:
-        start = len(post.text) + 1 if post.text else 0
-        entities.append(entity("pre", start, start + len(post.exact)))
-    buttons = [{"text": button.title(), "callback_data": f"{button}:{post.request}"} for button in post.buttons]
-    return {
-        "text": text,
-        "entities": entities,
-        "link_preview_options": {"is_disabled": True},  # or Telegram would fetch any URL that a model writes
-        "reply_markup": {"inline_keyboard": [buttons] if buttons else []},
+def _files(message: _Message) -> list[tuple[str, _File]]:
+    """Return a message's files, each under a name whose suffix says what it is."""
+    files = {
+        ("photo", ".jpg"): message.photo[-1] if message.photo else None,
+        ("file", ""): message.document,
+        ("video", ".mp4"): message.video,
+        ("audio", ".mp3"): message.audio,
+        ("voice", ".ogg"): message.voice,
+        ("video_note", ".mp4"): message.video_note,
     }
+    named = []
+    for (stem, usual), file in files.items():
+        if file:
+            name = file.file_name or stem
+            has_suffix = os.path.splitext(name)[1][1:].isalnum()
+            named.append((name if has_suffix else name + _AUDIO_SUFFIXES.get(file.mime_type, usual), file))
+    return named
+
+
+def _described(message: _Message) -> str:
+    if place := message.location:
+        name = one_line(f"{message.venue.title}, {message.venue.address}", 400) + "; " if message.venue else ""
+        return f"[Location: {name}latitude {place.latitude}, longitude {place.longitude}]"
+    if person := message.contact:
+        name = one_line(f"{person.first_name} {person.last_name}", 200)
+        return f"[Contact: {name}, {one_line(person.phone_number, 40)}]"
+    return f"[Sticker: {one_line(message.sticker.emoji, 20)}]" if message.sticker and message.sticker.emoji else ""
+
+
+def _as_quoted(message: _Message) -> str:
+    files = [f"[{name}, which is not attached here]" for name, _ in _files(message)]
+    return "\n".join(filter(None, (message.text, message.caption, _described(message), *files)))

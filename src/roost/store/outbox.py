@@ -103,6 +103,9 @@ class Outbox:
         tried = "attempts = attempts + 1, tried_at = ?1, not_before = ?1 + ?2, error = ?3"
         self._all(f"UPDATE outbox SET {tried} WHERE id = ?4", time.time(), retry_after, error, post_id)
 
+    def rewrite(self, post_id: int, body: str) -> None:
+        self._all("UPDATE outbox SET body = ? WHERE id = ?", body, post_id)
+
     def give_up(self, outlet: str, cause: str, state: State, why: str) -> None:
         """Gives up all waiting posts of one cause, so that no button follows a text with a part missing."""
         left = "outlet = ? AND cause = ? AND state = 'waiting'"
@@ -113,6 +116,10 @@ class Outbox:
 
     def post(self, post_id: int) -> PostRow | None:
         return next(iter(self._posts("id = ?", post_id)), None)
+
+    def sent_as(self, lane: str, reference: str) -> PostRow | None:
+        """Returns the post that a chat knows by this reference. Only the recent ones are remembered."""
+        return next(iter(self._posts("lane = ? AND reference = ? ORDER BY id DESC LIMIT 1", lane, reference)), None)
 
     def lanes(self) -> list[str]:
         return [lane for (lane,) in self._all("SELECT DISTINCT lane FROM outbox WHERE state = 'waiting'")]
@@ -154,6 +161,11 @@ class Outbox:
 
     def key_of(self, message_id: str) -> str:
         return self._all("SELECT key FROM messages WHERE id = ?", message_id)[0][0] or ""
+
+    def has_key_like(self, agent_id: str, prefix: str) -> bool:
+        """Returns whether the key of any of an agent's messages begins with `prefix`."""
+        within = "agent_id = ?1 AND key > ?2 AND key < ?2 || char(1114111)"
+        return bool(self._all(f"SELECT 1 FROM messages WHERE {within} LIMIT 1", agent_id, prefix))
 
     def _posts(self, clause: str, *values: object) -> list[PostRow]:
         return [PostRow(*row) for row in self._all(f"{_POSTS} WHERE {clause}", *values)]

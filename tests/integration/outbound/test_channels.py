@@ -150,7 +150,7 @@ def test_telegram_through_duplicates_rate_limits_and_dropped_connections(roost, 
     telegram.write(ME, "chatter", chat=GROUP)
     telegram.write(ME, f"@roost_bot my token is {Telegram.TOKEN}", chat=GROUP, topic=7)
     telegram.sees("film.mp4 could not be fetched")
-    telegram.sees("only text, pictures and files")
+    telegram.sees("only text, pictures, files")
     assert telegram.sees("Heard my token is [key hidden]").thread == 7
     assert len(roost.events("message.queued")) == 3
 

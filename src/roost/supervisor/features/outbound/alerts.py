@@ -61,7 +61,7 @@ def alert_for(db: Transaction, event: EventRow, data: e.EventData, message: Mess
         case e.ScheduleMoved(schedule, _, str(why)) if why != BY_A_PERSON and not _ends_a_run(db):
             return Alert(event_key, "failed", f"a schedule of {agent} is paused", why, f"roost cron resume {schedule}")
         # A child's result goes to its parent, and whoever cancels a message knows it.
-        case e.MessageEnded(status) if message and status != "cancelled":
+        case e.MessageEnded(status, silent=False) if message and status != "cancelled":
             for_a_person = not (message.parent_id or message.host_id or message.is_command)
             return _ending_alert(db, message, data) if for_a_person else None
     return None
@@ -99,7 +99,7 @@ def _request_phrase(db: Transaction, event: EventRow, request: e.RequestOpened) 
         return "asks"
     if not request.tool and (agent := db.agent(event.agent_id)) and agent.kind_traits.has_screen:
         return "needs approval, and only its screen says for what. This may not be all"
-    return "needs approval to run" if request.tool == "exec" else "needs approval for"
+    return "needs approval to run" if request.tool == "exec" else "needs approval"
 
 
 def _ending_alert(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> Alert:

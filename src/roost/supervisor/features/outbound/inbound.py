@@ -18,7 +18,7 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor.features.outbound import formatting, origins
+from roost.supervisor.features.outbound import formatting, origins, quotes
 from roost.supervisor.features.outbound.sender import OutboxSender
 from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox, IncomingMessage
@@ -73,8 +73,8 @@ class InboundHandler:
             was_answer = has_questions and await self._answer(origin, key, incoming)
             if was_answer or not incoming.addressed:
                 return
-            if not (incoming.text or incoming.files):
-                raise RoostError("invalid_input", "only text, pictures and files can be read")
+            if not (incoming.text or incoming.files or incoming.described or incoming.quoted):
+                raise RoostError("invalid_input", "only text, pictures, files, voice notes and locations can be read")
             if name and config.blueprint and not agent:
                 await self._agents.create(name, {"blueprint": config.blueprint, "params": config.params}, None)
                 agent = await self._store.read(lambda db: db.agent_named(name))
@@ -86,8 +86,10 @@ class InboundHandler:
             uploads = [await _fetch(file) for file in incoming.files[: limits.ATTACHMENTS + 1]]
             chat = MAIN_CHAT if agent.kind_traits.runs_in_worker else origin.lane
             by_roost = not incoming.text and agent.kind_traits.has_screen
-            message = IncomingMessage(incoming.text or "[No text]", key, uploads, chat, by_roost=by_roost)
-            receipt = await self._inbox.send(agent.name, message, None, None)
+            text = incoming.text or incoming.described or "[No text]"
+            message = IncomingMessage(text, key, uploads, chat, by_roost=by_roost)
+            quoted = await self._quoted(agent, origin, incoming)
+            receipt = await self._inbox.send(agent.name, quotes.with_quote(message, quoted, agent), None, None)
             if receipt.status == "queued" and receipt.needs_a_person:
                 await self._reply(origin, key, f"[Queued: {agent.name} is waiting on {receipt.waiting_on}]")
         except RoostError as error:
@@ -117,6 +119,12 @@ class InboundHandler:
         self.strangers[channel] = one_line(sender, 40), one_line(chat, 40), time.time()
         return None
 
+    async def _quoted(self, agent: AgentRow, origin: Address, incoming: ChatMessage) -> str:
+        """Return what a message quotes. It is masked here, since cutting it to size could split a key."""
+        if quoted := await self._store.read(lambda db: quotes.quoted_in(db, agent, origin, incoming)):
+            await self._redactor.learn_project(agent.resolved)
+        return self._redactor.mask(quoted)
+
     async def _answer(self, origin: Address, key: str, incoming: ChatMessage) -> bool:
         """Use a message as the answer to an open question, if it is one. The confirmation marks it handled."""
 
@@ -126,15 +134,16 @@ class InboundHandler:
                 raise RoostError("conflict", "several questions are open here; reply to the one that you mean")
             request = db.request(asked.pop()) if asked else None
             if request:
-                limits.check_message(incoming.text)
+                limits.check_message(said)
                 posting.warn_of_masked_answer(db, request.message, text)
                 endings.close_request(db, request, e.RequestClosed(request.id, "answered", text))
                 _reply(db, origin, key, f"[Passed on to {request.agent}]")
             return request is not None
 
-        if incoming.files or not incoming.text or command_in(incoming.text, hosted=False):
+        said = incoming.text or incoming.described
+        if incoming.files or not said or command_in(said, hosted=False):
             return False
-        text = self._redactor.mask(incoming.text)
+        text = self._redactor.mask(said)
         await self._sender.wait_until_recorded(origin.lane)
         return await self._store.write(answer)
 

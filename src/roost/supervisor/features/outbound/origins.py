@@ -13,11 +13,21 @@ from roost.store.outbox import Address, Outbox
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 
-_KEY = re.compile(rf"chat/([\w-]+):({CHAT_ID})/([\w.-]*)/.+")
+_KEY = re.compile(rf"chat/([\w-]+):({CHAT_ID})/([\w.-]*)/(.+)")
 
 
 def key_for(channel: str, incoming: ChatMessage) -> str:
-    return f"chat/{channel}:{incoming.chat}/{incoming.thread}/{incoming.id}"
+    return key_prefix(address(channel, incoming.chat, incoming.thread)) + incoming.id
+
+
+def key_prefix(origin: Address) -> str:
+    """Return how the keys of all messages from one thread begin."""
+    return f"chat/{origin.lane}/{origin.thread}/"
+
+
+def id_in_chat(db: Queries, message: MessageRow) -> str:
+    """Return the id that a chat service has for a message, or nothing if it came from elsewhere."""
+    return keyed[4] if (keyed := _KEY.fullmatch(Outbox(db).key_of(message.id))) else ""
 
 
 def address(channel: str, chat: str, thread: str) -> Address:
@@ -47,7 +57,7 @@ def origin_of(db: Queries, message: MessageRow, config: Config) -> Address | Non
     while first := db.message(db.data_at(message.seq, MessageQueued).retry_of or ""):
         message = first
     if keyed := _KEY.fullmatch(Outbox(db).key_of(message.id)):
-        channel, chat, thread = keyed.groups()
+        channel, chat, thread, _ = keyed.groups()
     else:
         channel, _, chat = message.chat.partition(":")
         thread = Outbox(db).thread_of(message.schedule_id) if message.schedule_id else ""

@@ -13,14 +13,15 @@ from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.features.outbound.connection import ChannelConnection
-from roost.supervisor.features.outbound.origins import origin_of
+from roost.supervisor.features.outbound.origins import id_in_chat, origin_of
 from roost.supervisor.features.outbound.sender import OutboxSender
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.system.background import Background
 
 _START_EVENTS = {e.MessageStarted.type, e.FollowUpStarted.type, e.MessageResumed.type}
 _END_EVENTS = {e.MessageEnded.type, e.TurnEnded.type, e.MessageBlocked.type, e.RequestOpened.type}
-_FIRST_DELAY_S = 1.0  # a quick reply needs no indicator
+_FIRST_DELAY_S = 0.2  # a reply that is ready at once needs no indicator
+_BUSY_S = 0.5
 _INTERVAL_S = 4.0  # "typing" lasts for 5
 _CALLS_SHOWN = 5
 
@@ -63,23 +64,31 @@ class ProgressReporter:
             self._turns.pop(message_id).task.cancel()
 
     async def _report(self, message_id: str, turn: _TurnProgress) -> None:
-        def read(db: Queries) -> Address | None:
+        def read(db: Queries) -> tuple[Address | None, str]:
             message = db.message(message_id)
-            return origin_of(db, message, self._source.config) if message and not message.parent_id else None
+            if not message or message.parent_id or db.data_at(message.seq, e.MessageQueued).quiet:
+                return None, ""
+            return origin_of(db, message, self._source.config), id_in_chat(db, message)
 
         await asyncio.sleep(_FIRST_DELAY_S)
-        origin = await self._store.read(read)
+        origin, in_hand = await self._store.read(read)
+        is_long = False  # a short turn gets no list of calls
         while origin and (connection := self._connections.get(origin.lane.partition(":")[0])):
-            if self._source.config.channels[connection.name].progress and not self._sender.is_busy(origin.lane):
-                with contextlib.suppress(DeliveryError):
-                    await _show(connection, origin, turn)
+            if self._sender.is_busy(origin.lane):
+                await asyncio.sleep(_BUSY_S)
+                continue
+            if self._source.config.channels[connection.name].progress:
+                if is_long:
+                    await _list_calls(connection, origin, turn)
+                await _show_typing(connection, origin, in_hand)
             await asyncio.sleep(_INTERVAL_S)
+            is_long = True
 
 
-async def _show(connection: ChannelConnection, origin: Address, turn: _TurnProgress) -> None:
-    """Show typing, and update the post of latest calls. That post lists only the past, so it survives a crash."""
+async def _list_calls(connection: ChannelConnection, origin: Address, turn: _TurnProgress) -> None:
+    """Update the post of latest calls. It lists only the past, so it stays true after a crash."""
 
-    async def list_calls(channel: Channel) -> None:
+    async def update(channel: Channel) -> None:
         if turn.reference:
             await channel.edit(chat, turn.reference, post)
         else:
@@ -88,5 +97,11 @@ async def _show(connection: ChannelConnection, origin: Address, turn: _TurnProgr
 
     chat, post = origin.lane.partition(":")[2], Post("", "\n".join(turn.calls), quiet=True)
     if post.exact != turn.shown and connection.delay_for(chat) <= 0:
-        await connection.paced(chat, list_calls)
-    await connection.paced(chat, lambda channel: channel.show_typing(chat, origin.thread, ""), is_post=False)
+        with contextlib.suppress(DeliveryError):
+            await connection.paced(chat, update)
+
+
+async def _show_typing(connection: ChannelConnection, origin: Address, in_hand: str) -> None:
+    chat = origin.lane.partition(":")[2]
+    with contextlib.suppress(DeliveryError):
+        await connection.paced(chat, lambda channel: channel.show_typing(chat, origin.thread, in_hand), is_post=False)

@@ -12,12 +12,14 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.store.outbox import Address, Outbox, PostRow
 from roost.store.store import Store
+from roost.supervisor.features.outbound import formatting
 from roost.system.background import Background
 
 _FIRST_RETRY_S = 1.0
 _MAX_RETRY_S = 300.0
 _ERROR_PAUSE_S = 5.0
 _CLOSE_TIMEOUT_S = 2.0
+_TRIES_BEFORE_SIMPLER = 10  # a file or formatting that never gets through must not hold up its chat for a day
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +154,11 @@ class OutboxSender:
 
 def _record_failure(outbox: Outbox, row: PostRow, error: DeliveryError) -> None:
     outbox.note_error(row.id, str(error), error.retry_after)
-    if error.final:
+    is_refused = error.final or row.attempts + 1 >= _TRIES_BEFORE_SIMPLER
+    is_for_a_chat = row.lane != row.outlet
+    if is_refused and is_for_a_chat and (simpler := formatting.simplified(formatting.decoded(row.body), str(error))):
+        outbox.rewrite(row.id, *formatting.encoded([simpler]))
+    elif error.final:
         outbox.give_up(row.outlet, row.cause, "failed", str(error))
     elif time.time() > row.created_at + limits.OUTBOX_S:  # only now, since the machine may have slept all that day
         outbox.give_up(row.outlet, row.cause, "failed", f"for a day: {error}")

@@ -22,7 +22,7 @@ from roost.supervisor.features.outbound.origins import origin_of
 
 POSTING_EVENTS = {
     *(e.RequestOpened.type, e.RequestClosed.type, e.MessageBlocked.type, e.StateChanged.type),
-    *(e.MessageTold.type, e.TurnEnded.type, e.MessageEnded.type),
+    *(e.MessageTold.type, e.AudioTranscribed.type, e.TurnEnded.type, e.MessageEnded.type),
     *(e.ProgramRestarting.type, e.ProgramExited.type, e.AgentRaised.type, e.ScheduleAdded.type, e.ScheduleMoved.type),
 }
 
@@ -100,30 +100,50 @@ class _OutboxWriter:
     def _reply(self, event: EventRow, data: e.EventData, message: MessageRow, origin: Address) -> None:
         """Post an agent's reply, or how its message ended, to the chat that the message came from."""
 
-        def say(text: str, cause: str = "") -> None:
+        def say(text: str = "", *, before: str = "", after: str = "", cause: str = "") -> None:
             # A reply may be what the message tool has sent already, or what an earlier turn ended with.
-            cause = cause or f"{message.id}:{sha256(text.strip().encode(errors='replace')).hexdigest()[:16]}"
+            whole = f"{before}{text}\n\n{after}".strip()
+            cause = cause or f"{message.id}:{sha256(whole.encode(errors='replace')).hexdigest()[:16]}"
             if isinstance(data, e.MessageTold) and self._outbox.has(origin.outlet, cause):
                 cause = f"event:{event.seq}"  # the tool has said that it was sent
-            posts = formatting.plain(self._mask(text), f"`roost messages {message.agent}` has them")
+            rest = f"`roost messages {message.agent}` has them"
+            is_screen = message.kind_traits.has_screen and getattr(data, "status", None) == "unconfirmed"
+            if message.is_command or is_screen:  # no model has written it
+                posts = formatting.plain(self._mask(whole), rest)
+            else:
+                posts = formatting.rendered(self._mask(text), rest, before=before, after=self._mask(after))
             self._add(event, origin, cause, formatting.encoded(posts))
 
         if isinstance(data, e.MessageTold):
-            say(f"{message.agent}: {data.text}" if message.parent_id else data.text)
+            say(data.text, before=f"{message.agent}: " if message.parent_id else "")
+            for number, attachment in enumerate(data.attachments):
+                self._add(
+                    event, origin, f"file:{event.seq}:{number}", formatting.encoded([formatting.for_file(attachment)])
+                )
+        if isinstance(data, e.AudioTranscribed) and data.error:
+            say(after=f"[Not transcribed: {data.error}]")
         if not isinstance(data, e.TurnEnded | e.MessageEnded) or message.parent_id or message.host_id:
             return
         if any(other.type == e.ResumeDue.type and other.message_id == message.id for other in self._db.emitted):
             return  # it has not ended, and a wait has its own alert
+        if self._is_unreported(data, message):
+            return
         if data.status == "cancelled":
             if not any(other.type == e.MessageQueued.type for other in self._db.emitted):  # /stop has its own reply
-                say(f"[Cancelled: {data.error}]", f"cancelled:{origin.lane}:{self._db.emitted[0].seq}")
+                say(after=f"[Cancelled: {data.error}]", cause=f"cancelled:{origin.lane}:{self._db.emitted[0].seq}")
         elif data.status == "ok":
-            say(data.reply or f"[{message.agent} finished, and gave no reply]")
+            say(data.reply or "", after="" if data.reply else f"[{message.agent} finished, and gave no reply]")
         else:
             ending = f"[{message.agent} ended {data.status}: {data.error}]{schedule_pause_note(self._db, message)}"
             if isinstance(data, e.TurnEnded):
                 ending = f"[A turn ended {data.status}: {data.error}. {message.agent} goes on.]"
-            say(f"{data.reply or ''}\n\n{ending}")
+            say(data.reply or "", after=ending)
+
+    def _is_unreported(self, ended: e.TurnEnded | e.MessageEnded, message: MessageRow) -> bool:
+        """Whether a quiet run has nothing to say. Only its last turn can tell that it has."""
+        if isinstance(ended, e.MessageEnded):
+            return ended.silent
+        return ended.status == "ok" and self._db.data_at(message.seq, e.MessageQueued).quiet
 
     def _close_request(self, event: EventRow, closed: e.RequestClosed) -> None:
         """Drop a closed request's unsent posts, and take the buttons off the rest. One may be on its way now."""
@@ -150,6 +170,8 @@ class _OutboxWriter:
 def _posts(alert: Alert) -> list[Post]:
     if alert.request:
         return formatting.for_request(alert.title, alert.text, alert.request)
+    if alert.cause in ("finished", "scheduled") and len(alert.text) <= limits.CHAT_NOTICE_CHARS:  # a whole reply
+        return formatting.rendered(alert.text, before=f"{alert.title}\n")
     return formatting.plain(f"{alert.title}\n{clipped(alert.text, limits.CHAT_NOTICE_CHARS, alert.advice)}")
 
 
