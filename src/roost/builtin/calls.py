@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from roost.builtin.call_policy import AllowedCall, ImmediateResult, check_call
 from roost.builtin.conversation import INTERRUPTED
 from roost.builtin.journal import Journal
+from roost.builtin.sending import prepare_files
 from roost.core import limits
 from roost.core.driver import WorkerGone
 from roost.core.events import Attachment, Call, RequestOpened, ToolFinished, ToolStarted
 from roost.core.jobs import Job, Result, output_file
-from roost.core.tools import TOOLS, Delegate, MessageChild, Spawn, StoreTool, WebTool, arguments_of, effect_of
+from roost.core.tools import TOOLS, Delegate, Message, MessageChild, Spawn, StoreTool, WebTool, arguments_of, effect_of
 from roost.home.agent.attachments import store_images
 
 WARN_AT_REPEATS = 3
@@ -46,6 +47,10 @@ class ToolCallRunner:
                 return first
             case ImmediateResult():
                 await self._journal.record(self._result(*first))
+            case AllowedCall(call, Message() as tool, hint) if tool.files:
+                if isinstance(sent := await prepare_files(call, tool, self._journal), RequestOpened):
+                    return sent
+                await self._journal.record(*sent.events, self._result(call, hint, sent.ok, sent.output))
             case AllowedCall(call, tool, hint) if isinstance(tool, StoreTool):
                 if isinstance(tool, Spawn | Delegate | MessageChild):  # a child works in its parent's directory
                     await self._turn.before_writing()

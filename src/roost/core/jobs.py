@@ -7,6 +7,7 @@ import msgspec
 # These stand in place of a tool's name.
 FILES_JOB = "roost:files"  # its request is a `link.files.Step`
 GIT_JOB = "roost:git"  # runs git in an isolated agent's worker
+LOAD_JOB = "roost:load"  # gives the bytes of the files that an agent sends to its user
 
 
 class Seen(msgspec.Struct, frozen=True):
@@ -50,6 +51,7 @@ class Result(msgspec.Struct, frozen=True, tag="result"):
     images: tuple[bytes, ...] = ()
     answer: bytes = b""  # to a survey, as JSON
     seen: Seen | None = None
+    files: tuple[bytes, ...] = ()  # of a LOAD_JOB
 
 
 def output_file(outputs: str, job_id: str) -> str:

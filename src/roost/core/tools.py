@@ -125,7 +125,15 @@ class Message(Tool, frozen=True):
 
     name = "message"
     effect = "record"
-    text: Text
+    text: str = ""
+    files: Annotated[
+        tuple[Annotated[str, Meta(min_length=1, max_length=4096)], ...],
+        Meta(description="Paths of files or pictures to send.", max_length=limits.ATTACHMENTS),
+    ] = ()
+
+    def __post_init__(self) -> None:
+        if not (self.text or self.files):
+            raise ValueError("give text, files or both")
 
 
 class GiveUp(Tool, frozen=True):
@@ -277,6 +285,8 @@ def parse_call(tool: ToolSchema, arguments: str) -> Tool:
 def hint(tool: Tool) -> str:
     """A call in one line, such as read_file("setup.py")."""
     first = next(iter(arguments_of(tool).values()), None)
+    if isinstance(tool, Message):
+        first = first or ", ".join(tool.files)
     if first and isinstance(first, str):
         return hint_of(name_of(tool), first)
     return f"{name_of(tool)}({'…' if first else ''})"

@@ -1,9 +1,9 @@
-"""The read_file and list_dir tools."""
+"""The read_file and list_dir tools, and the reading of files that an agent sends."""
 
 import io
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from roost.core import limits
 from roost.core.jobs import Seen
@@ -75,6 +75,18 @@ def _page(call: ReadFile, timeout: float) -> tuple[str, bool]:
     if not page and number:
         raise ToolError(f"offset={call.offset} is past the end: the last line of {call.path} is {number}.")
     return "".join(page) or "[The file is empty]", True
+
+
+def load_files(paths: Iterable[str]) -> tuple[bytes, ...]:
+    contents, room = [], limits.ATTACHMENT_BYTES
+    for path in paths:
+        check_unmoved(path)
+        with open_regular(path) as file:
+            contents.append(file.read(room + 1))
+        if (room := room - len(contents[-1])) < 0:
+            limit = limits.in_units(limits.ATTACHMENT_BYTES)
+            raise ToolError(f"{path} takes the message over its limit of {limit}; send less, or just name the path.")
+    return tuple(contents)
 
 
 def list_dir(call: ListDir) -> str:

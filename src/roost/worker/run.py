@@ -11,7 +11,7 @@ from functools import partial
 import msgspec
 
 from roost.core import environ
-from roost.core.jobs import GIT_JOB, Basis, Job, Result, output_file, replaced_file
+from roost.core.jobs import GIT_JOB, LOAD_JOB, Basis, Job, Result, output_file, replaced_file
 from roost.core.text import encodable
 from roost.core.tools import TOOLS, EditFile, Exec, FileTool, Glob, Grep, ListDir, ReadFile, WriteFile
 from roost.worker import editing, reading
@@ -29,11 +29,14 @@ async def run_job(job: Job, outputs: str, children: Children) -> Result:
     if job.tool == GIT_JOB:
         with contextlib.closing(Output(output_file(outputs, job.id))) as output:
             return await _run_helper("roost.workspaces.inside", job.arguments["folders"], job, output, children)
-    tool = msgspec.convert(job.arguments, TOOLS[job.tool])
-    if isinstance(tool, FileTool) and PLAN_TAG in os.environ and "\0" not in tool.path:
-        tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(os.path.realpath, tool.path))
+    tool = None if job.tool == LOAD_JOB else msgspec.convert(job.arguments, TOOLS[job.tool])
     output = Output(output_file(outputs, job.id))
     try:
+        if tool is None:
+            files = await asyncio.to_thread(reading.load_files, map(_located, job.arguments["paths"]))
+            return Result(job.id, True, "", files=files)
+        if isinstance(tool, FileTool) and PLAN_TAG in os.environ:
+            tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(_located, tool.path))
         if isinstance(tool, Exec):
             env = {"PATH": os.defpath, **_UNATTENDED, **job.env}
             shell = shutil.which("bash", path=env["PATH"]) or "/bin/sh"
@@ -51,6 +54,11 @@ async def run_job(job: Job, outputs: str, children: Children) -> Result:
         return Result(job.id, False, encodable(f"{error.strerror}: {error.filename or getattr(tool, 'path', '')}"))
     finally:
         output.close()
+
+
+def _located(path: str) -> str:
+    """Resolve an isolated agent's path, which the supervisor could not."""
+    return os.path.realpath(path) if PLAN_TAG in os.environ and "\0" not in path else path
 
 
 async def _run_helper(module: str, arguments: Sequence[str], job: Job, output: Output, children: Children) -> Result:

@@ -52,7 +52,10 @@ class Narrator:
                 self._replied(data["text"], told=data.get("told", False))
             case "message.told":
                 self._sent_texts.append(data["text"].strip())
-                self._say(data["text"])
+                if data["text"]:
+                    self._say(data["text"])
+                for attachment in data.get("attachments", ()):  # not said, which would read a path as Markdown
+                    self._display.aside(f"[Attached: {attachment['path']}]")
             case "model.retried":
                 self._withdraw()
                 self._display.aside(f"{data['error']}; retrying in {data['delay']:.1f} s")

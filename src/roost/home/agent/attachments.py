@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 
 from roost.core import limits
@@ -22,6 +22,13 @@ def store(directory: str, name: str, data: bytes) -> Attachment:
     except OSError as error:
         raise file_error(error, f"store {plain_name}", "run `roost doctor`") from None
     return Attachment(path, media_type_of(data))
+
+
+def store_masked(directory: str, name: str, data: bytes, mask: Callable[[str], str]) -> tuple[Attachment, bool]:
+    """Stores a file with its keys masked. Also returns whether it held any."""
+    # Latin-1 maps bytes to characters one for one, so a key is found in any file and nothing else changes.
+    masked = mask(data.decode("latin-1")).encode("latin-1")
+    return store(directory, name, masked), masked != data
 
 
 def store_images(directory: str, images: Iterable[bytes]) -> tuple[Attachment, ...]:

@@ -12,6 +12,7 @@ from roost.core.errors import RoostError, suggest
 from roost.core.tools import hint_of
 from roost.core.turns import covers
 from roost.core.views import Entry, Event
+from roost.home.agent.attachments import with_attachments
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
@@ -80,8 +81,10 @@ def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> 
         match event.payload:
             case e.MessageStarted(text) | e.MessageJoined(text=text):
                 role, status = "user", db.status_of(event.message_id)
-            case e.ModelReplied(text, told=False) | e.MessageTold(text) if text:
+            case e.ModelReplied(text, told=False) if text:
                 role = "assistant"
+            case e.MessageTold(text, attachments):
+                role, text = "assistant", with_attachments(text, attachments).removeprefix("" if text else "\n")
             case e.ChildReported(child, _, status, reply, error):
                 role, text = "child", f"{child}: {error or reply or ''}"
             case e.CommandFinished(purpose, command, ok, text) if tools:

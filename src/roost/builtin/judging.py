@@ -1,0 +1,27 @@
+"""Applies the approval rules to a call, with what a turn knows of its agent."""
+
+import os
+
+from roost.builtin.journal import Journal
+from roost.core import approval
+from roost.core.environ import with_home
+from roost.core.tools import Tool
+
+
+def resolved_path(path: str, journal: Journal) -> str:
+    """Returns the path that is judged, and then used. Blocks, and raises ValueError."""
+    resolved = journal.turn.resolved
+    if resolved.spec.isolated:  # its symlinks mean something else on the host, so they must not be followed
+        return os.path.join(resolved.spec.dir or "", with_home(path, journal.files.home))
+    path = with_home(path, resolved.environ.get("HOME", "~"))
+    real = os.path.realpath(os.path.join(resolved.spec.dir or "", path))
+    real.encode()  # raises ValueError for a name that the log could not hold
+    return real
+
+
+async def verdict_on(tool: Tool, journal: Journal) -> approval.Verdict:
+    """The path of a file tool must already be resolved."""
+    resolved = journal.turn.resolved
+    home = resolved.environ.get("HOME", "~")
+    allow = (approval.expand_home(each, home) for each in (*resolved.spec.allow, *journal.progress.always_allowed))
+    return approval.judge(tool, mode=resolved.spec.approval, allow=allow, places=await journal.places())
