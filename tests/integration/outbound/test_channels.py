@@ -268,6 +268,7 @@ def test_a_long_turn_shows_progress_and_can_be_stopped(roost, telegram):
         telegram.sees("Stopped.")
     finally:
         release.set()
+    assert telegram.times_of("sendChatAction")[0] < telegram.shown[0].at
     assert (roost.fleet.agent("bot").outcome, len(telegram.shown)) == ("cancelled", 2)
 
 
@@ -334,6 +335,12 @@ def test_a_blueprint_gives_each_chat_an_agent_of_any_kind(roost, telegram):
         reply, _, ending = post.text.partition("\n\n")
         assert (reply, post.thread) == ("Heard hello", number)
         assert ("ended unconfirmed" in ending) == (kind == "terminal")  # a plain shell gives no proof
+    quoting = {"message_id": 1, "chat": {"id": -3}, "text": "echo $((6 * 7))x"}
+    telegram.write(ME, "@roost_bot echo '# *a*'", chat=-3, topic=3, reply_to_message=quoting)
+    telegram.write(ME, chat=-3, topic=3, reply_to=post, location={"latitude": 1, "longitude": 2})
+    telegram.sees("not known to read prose")
+    assert telegram.sees("# *a*").styled == [] and "6 * 7" not in str(roost.events("message.started"))
+    assert "quoted.txt" in str(roost.events("message.warned", "telegram--3"))
     assert {agent.name: agent.kind for agent in roost.fleet.agents()} == {
         **dict.fromkeys((f"telegram-{ME}", f"telegram-{FRIEND}"), "python"),
         **{f"telegram--{number}": kind for number, kind in enumerate(kinds, 1)},
@@ -407,3 +414,87 @@ def test_a_post_that_slack_will_never_take_holds_up_no_other(roost, slack):
         slack.write("UME", text)
     slack.sees("Heard three")
     assert (len(slack.shown), len(slack.times_of("chat.postMessage"))) == (1, 3)
+
+
+@pytest.mark.limit("CHAT_QUOTE_CHARS")
+def test_telegram_shows_markdown_and_brings_quotes_voice_notes_and_places(roost, telegram):
+    def script(request):
+        if request.prompt.startswith("ask"):
+            return f"You said {request.results[0]}" if request.step else call("ask_user", question="**Where?**")
+        return {"first": "**Bold** a*b*c", "refused": "**Still** [here](https://a.example/x)"}.get(request.prompt, "OK")
+
+    roost.model.script = script
+    telegram.files["v"] = b"OggS"
+    telegram.faults["sendMessage"] += [None, 400]
+    bind(roost, telegram)
+    telegram.write(ME, "first")
+    telegram.write(ME, "refused")
+    first, second = telegram.sees("Bold a*b*c"), telegram.sees("Still here (https://a.example/x)")
+    assert (first.styled, second.styled) == ([("bold", "Bold")], [])
+
+    telegram.write(ME, "/status", reply_to=first)
+    telegram.write(ME, "ask", reply_to=first)
+    telegram.write(ME, reply_to=telegram.sees("**Where?**"), location={"latitude": 1.5, "longitude": 2.5})
+    telegram.sees("You said [Location: latitude 1.5, longitude 2.5]")
+    half = limits.CHAT_QUOTE_CHARS // 2
+    telegram.write(FRIEND, "why?", quote={"text": "x" * (half - 20) + Telegram.TOKEN + "\n" + "y" * half})
+    telegram.write(FRIEND, voice={"file_id": "v", "mime_type": "audio/ogg"})
+    telegram.drained()
+    status, ask, why, voice = (event.data for event in roost.events("message.queued")[2:])
+    assert (status["text"], status["command"]) == ("/status", "/status")
+    assert ask["text"].startswith("ask\n\n[The user quotes") and ask["text"].endswith(":]\n> Bold a*b*c")
+    assert "AAdummy" not in why["text"] and why["text"].endswith("x[key hidden]\n> " + "y" * half)
+    assert voice["attachments"][0]["path"].endswith("-voice.ogg")
+    telegram.write(FRIEND, "and?", quote={"text": "z" * (limits.CHAT_QUOTE_CHARS + 1)})
+    until(lambda: any("> [1 characters left out]" in request.prompt for request in roost.model.requests))
+
+
+def test_files_reach_telegram_across_a_kill(roost, telegram):
+    for name in ("chart.png", "report.pdf", "gone.txt"):
+        (roost.work / name).write_bytes(PNG if name == "chart.png" else name.encode())
+    roost.model.script = [call("message", text="**Here.**", files=["gone.txt", "chart.png", "report.pdf"]), "Done."]
+    supervisor = psutil.Process(roost.json("up", env={"ROOST_PAUSE_AT": "after:message.told:1"})["pid"])
+    bind(roost, telegram)
+    telegram.write(ME, "@roost_bot send them", chat=-1, topic=7)
+    until(lambda: supervisor.status() == psutil.STATUS_STOPPED)
+    kill(supervisor.pid)
+    (copy,) = roost.home.rglob("*-gone.txt")
+    copy.unlink()
+    roost.fleet.up()
+    telegram.sees("Done.")
+    assert [post.file or post.text for post in telegram.shown] == [
+        "Here.",
+        "[gone.txt could not be sent: Roost's copy cannot be read (No such file or directory)]",
+        ("document", "chart.png", PNG),
+        ("document", "report.pdf", b"report.pdf"),
+        "Done.",
+    ]
+    assert {post.thread for post in telegram.shown} == {7}
+
+
+def test_slack_takes_files_marks_the_message_in_hand_and_quotes_a_threads_first_post(roost, slack):
+    release = threading.Event()
+    steps = [call("message", files=["report.pdf"]), Reply("**Sent.**", hold=release)]
+    roost.model.script = lambda request: steps[request.step] if request.prompt == "send" else "OK"
+    (roost.work / "report.pdf").write_bytes(b"%PDF")
+    slack.faults["upload"].append(503)
+    roost.configure(slack.config + 'agent = "bot"')
+    roost.fleet.create("bot", dir=roost.work)
+    asked = slack.write("UME", "<@UBOT> send", channel="C1")
+    try:
+        until(lambda: slack.reactions == [("C1", asked, "eyes")])
+    finally:
+        release.set()
+    assert slack.sees("Sent.").styled == [("bold", "Sent.")]
+    assert (slack.shown[0].file, slack.shown[0].thread) == (("file", "report.pdf", b"%PDF"), asked)
+
+    slack.scopes = {"chat:write"}
+    slack.write("UME", "send")
+    problem = slack.sees("[report.pdf could not be sent")
+    assert "give the app the scope files:write" in problem.text
+    emptied(roost)
+    for text in ("why?", "and?"):
+        slack.write("UME", text, thread_ts=problem.id)
+    slack.drained()
+    why, later = (event.data["text"] for event in roost.events("message.queued")[2:])
+    assert why.endswith(f"> {problem.text}") and later == "and?"

@@ -13,6 +13,7 @@ _MAX_URL_CHARS = 1000
 _MAX_LABEL_CHARS = 200
 _BARE_URL = re.compile(r"https?://[^\s<>\"`\u3000-\u303f\uff00-\uffef]+", re.IGNORECASE)
 _LIKE_AN_ADDRESS = re.compile(r"://|@|\w[.\u3002\uff0e\u2024][^\W\d]{2}")
+_AUTHORITY = re.compile(r"(?ai)https?://([\w.-]+|\[[\w:.]+\])(:\d+)?([/?#]|$)")
 _PUBLIC_HOST = re.compile(r"([a-z0-9-]+\.)+[a-z][a-z0-9-]+")
 
 
@@ -33,7 +34,7 @@ def labelled(label: list[Span], url: str, title: str) -> list[Span]:
         return [*_address(address, url), *note]
     host = _host(target)
     is_simple = len(words) <= _MAX_LABEL_CHARS and "\n" not in words and not _LIKE_AN_ADDRESS.search(words)
-    if is_simple and _PUBLIC_HOST.fullmatch(host):
+    if is_simple and _PUBLIC_HOST.fullmatch(host) and _begins_with(target, host):
         return [*(span._replace(url=target) for span in label), Span(f" ({host})", instead=f" ({url})"), *note]
     return [*label, Span(" ("), *_address(address, url), Span(")"), *note]
 
@@ -56,8 +57,11 @@ def with_bare_links(span: Span) -> Iterator[Span]:
 def _address(shown: str, url: str) -> list[Span]:
     """Link an address. Its host is added if it does not begin with it, as with a user name or look-alike letters."""
     host = _host(target := normalizeLink(url))
-    is_evident = not host or re.match(rf"(?ai)https?://\[?{re.escape(host)}\]?(:\d+)?([/?#]|$)", url)
-    return [Span(shown, url=target), *([] if is_evident else [Span(f" ({host})")])]
+    return [Span(shown, url=target), *([Span(f" ({host})")] if host and not _begins_with(url, host) else [])]
+
+
+def _begins_with(url: str, host: str) -> bool:
+    return bool((found := _AUTHORITY.match(url)) and found[1].strip("[]").lower() == host)
 
 
 def _host(url: str) -> str:
