@@ -498,3 +498,28 @@ def test_slack_takes_files_marks_the_message_in_hand_and_quotes_a_threads_first_
     slack.drained()
     why, later = (event.data["text"] for event in roost.events("message.queued")[2:])
     assert why.endswith(f"> {problem.text}") and later == "and?"
+
+
+def test_a_quiet_run_shows_no_typing_and_posts_only_news(roost, telegram):
+    release = threading.Event()
+    replies = {"check": "NOTHING_TO_REPORT", "news": "It **rains**.", "hello": "Hello."}
+    roost.model.script = lambda request: Reply(replies[request.prompt.split()[0]], hold=release)
+    everything = 'on = ["scheduled", "finished"]'
+    roost.configure(f'{telegram.config}agent = "bot"\n[notify.phone]\nchat = "telegram:{GROUP}"\n{everything}')
+    roost.fleet.create("bot")
+    check, news = (
+        roost.fleet.schedule("bot", text, every="1d", chat=f"telegram:{ME}", quiet=True) for text in ("check", "news")
+    )
+    try:
+        runs = [roost.fleet.run_schedule(schedule.id) for schedule in (check, news)]
+        until(lambda: roost.model.requests)
+        telegram.write(FRIEND, "hello")
+        until(lambda: telegram.times_of("sendChatAction"))
+    finally:
+        release.set()
+    assert [roost.wait(run.id).status for run in runs] == ["ok", "ok"]
+    telegram.sees("bot finished\nHello.")
+    emptied(roost)
+    assert {fields["chat_id"] for name, fields, _ in telegram.calls if name == "sendChatAction"} == {str(FRIEND)}
+    assert telegram.texts(ME) == ["It rains."]
+    assert sorted(telegram.texts(GROUP)) == ["bot finished\nHello.", "bot finished\nIt rains."]
