@@ -129,12 +129,15 @@ SNAPSHOT_MANIFEST_BYTES = 4 * MIB
 OUTBOX_POSTS = 1000  # waiting for one outlet; as many past ones are remembered
 OUTBOX_S = 24 * 3600  # for which a post is tried
 POST_S = 20  # for one attempt
+UPLOAD_S = 300  # for one attempt to send a file to a chat
 NOTICE_CHARS = 32 * KIB
 NOTICE_VARIABLE_CHARS = 16 * KIB
 NTFY_BYTES = 3800  # of 4,096, past which it makes an attachment or refuses
 DESKTOP_CHARS = 600
 CHAT_NOTICE_CHARS = 2000
 CHAT_REPLY_CHARS = 50_000
+CHAT_MARKDOWN_MS = 200  # of CPU time to format a reply, within a commit
+CHAT_QUOTE_CHARS = 4000
 CHAT_REQUEST_CHARS = 16_000  # a longer one cannot be approved in a chat
 
 HISTORY_EVENTS = 5000  # in one page
