@@ -22,6 +22,7 @@ from roost.channels.protocol import (
 )
 from roost.channels.telegram_text import content_of
 from roost.core import limits
+from roost.core.slash_commands import command_in
 from roost.core.text import one_line
 
 T = TypeVar("T")
@@ -111,6 +112,7 @@ class _Message(Struct):
     reply_to_message: "_Message | None" = None
     text: str = ""
     caption: str = ""
+    forward_origin: Any = None
     photo: list[_File] = []  # one picture, in rising sizes
     document: _File | None = None
     video: _File | None = None
@@ -219,6 +221,10 @@ class Telegram:
         opener = message.message_thread_id if message.is_topic_message else None
         answered = replied_to if replied_to and replied_to.message_id != opener else None
         to_me = answered and answered.sender.id == self._bot.id
+        quoted = message.quote.text if message.quote else _as_quoted(answered) if answered else ""
+        if message.forward_origin:  # someone else's words, which are neither a command nor an answer
+            text, mentions, quoted = "", 0, written
+        is_command = re.fullmatch(r"/\w+", text) or command_in(text, hosted=False)
         return ChatMessage(
             id=f"{message.message_id}.{message.date}",  # another bot counts the same chat's messages from 1 again
             sender=str(message.sender.id),
@@ -227,8 +233,8 @@ class Telegram:
             text="/help" if text.strip() == "/start" else text.strip(),
             files=[IncomingFile(name, partial(self._download, file.file_id)) for name, file in _files(message)],
             replies_to=str(replied_to.message_id) if replied_to else "",
-            addressed=bool(message.chat.type == "private" or mentions or to_me or re.fullmatch(r"/\w+", text)),
-            quoted=message.quote.text if message.quote else _as_quoted(answered) if answered else "",
+            addressed=bool(message.chat.type == "private" or mentions or to_me or is_command),
+            quoted=quoted,
             described=_described(message),
         )
 

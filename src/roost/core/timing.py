@@ -48,8 +48,13 @@ class Timing(msgspec.Struct, frozen=True):
             return next((due.timestamp() for due in times if due.timestamp() > moment), None)
         assert self.at is not None
         if self.every:
-            due = self.at + (math.floor((moment - self.at) / self.every + 1e-6) + 1) * self.every
-            return due if self.is_within_hours(due) else self._next_opening(due)
+            start = self.at
+            if self.hours and self.every < 86400:  # or the day's second run could come just after its first
+                start = max(opening for opening in self._openings(moment) if opening <= moment)
+            due = start + (math.floor((moment - start) / self.every + 1e-6) + 1) * self.every
+            if self.is_within_hours(due):
+                return due
+            return min(opening for opening in self._openings(due) if opening > due)
         return self.at if self.at > moment else None
 
     def is_within_hours(self, moment: float) -> bool:
@@ -62,10 +67,10 @@ class Timing(msgspec.Struct, frozen=True):
         day = datetime.fromtimestamp(moment, zone(self.tz)).date() + timedelta(days_on)
         return (datetime.combine(day, time(), zone(self.tz)) + timedelta(minutes=minutes)).timestamp()
 
-    def _next_opening(self, moment: float) -> float:
+    def _openings(self, moment: float) -> list[float]:
+        """When its hours begin, on the days around `moment`."""
         assert self.hours
-        openings = (self.start_of_day(moment, days_on, self.hours[0]) for days_on in range(3))
-        return next(opening for opening in openings if opening > moment)
+        return [self.start_of_day(moment, days_on, self.hours[0]) for days_on in (-1, 0, 1)]
 
 
 def parse_hours(text: str) -> tuple[int, int]:

@@ -73,13 +73,13 @@ def test_a_time_that_could_be_misread_is_refused(cause, spellings):
 @pytest.mark.parametrize(
     ("hours", "expected"),
     [
-        ("08:00-22:00", ["10-31 16:00", "10-31 20:00", "11-01 08:00", "11-01 11:00"]),
-        ("22-6", ["10-31 22:00", "11-01 00:00", "11-01 03:00", "11-01 22:00"]),
+        ("08:00-22:00", ["10-31 16:00", "10-31 20:00", "11-01 08:00", "11-01 12:00"]),
+        ("22-6", ["10-31 22:00", "11-01 01:00", "11-01 05:00", "11-01 22:00"]),
         ("0:00 \N{EN DASH} 24:00", ["10-31 16:00", "10-31 20:00", "11-01 00:00", "11-01 03:00"]),
     ],
 )
 def test_an_interval_keeps_to_its_hours(hours, expected):
-    moment, timing = SATURDAY, Timing(NEW_YORK.key, every=4 * 3600, at=SATURDAY, hours=parse_hours(hours))
+    moment, timing = SATURDAY, Timing(NEW_YORK.key, every=4 * 3600, at=SATURDAY + 1, hours=parse_hours(hours))
     assert [local(moment := timing.next_after(moment))[5:] for _ in expected] == expected
 
 

@@ -183,6 +183,7 @@ EARLIER = {"message_id": 5, "chat": {"id": 7}}
         ({"sticker": {"emoji": "👍"}}, "[Sticker: 👍]", ""),
         ({"poll": {"question": "?"}}, "", ""),
         ({"reply_to_message": EARLIER | {"text": "all of it"}}, "", "all of it"),
+        ({"text": "/new", "forward_origin": {"type": "hidden_user", "date": 1}}, "", "/new"),
         ({"reply_to_message": EARLIER | {"text": "all of it"}, "quote": {"text": "of"}}, "", "of"),
         (
             {"reply_to_message": EARLIER | {"caption": "look", "photo": [{"file_id": "p"}]}},

@@ -83,6 +83,8 @@ class InboundHandler:
             if not name:
                 raise RoostError("invalid_input", "this channel only brings notifications")
             assert agent
+            if config.blueprint and not agent.kind_traits.runs_in_worker and not agent.resolved.spec.owner_chats:
+                await self._agents.change(agent.name, {"owner_chats": [origin.lane]}, None)  # it was made for this chat
             uploads = [await _fetch(file) for file in incoming.files[: limits.ATTACHMENTS + 1]]
             chat = MAIN_CHAT if agent.kind_traits.runs_in_worker else origin.lane
             by_roost = not incoming.text and agent.kind_traits.has_screen
