@@ -3,20 +3,21 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from roost.builtin.toolboxes import Toolbox, ToolRoute, load_toolbox, save_toolbox
-from roost.config.mcp_variables import variables_of
+from roost.config.mcp_variables import fill_in, variables_of
 from roost.core import limits
 from roost.core.driver import Turn, Worker, WorkerGone
 from roost.core.errors import BlockedError, RoostError
 from roost.core.events import ToolStarted
 from roost.core.extensions import (
     CALL_S,
+    Bearer,
     CallFunction,
     CallServer,
     ExtensionFinding,
@@ -39,6 +40,9 @@ from roost.home.agent.mcp_servers import check_mcp_config, find_servers, peek_at
 from roost.home.agent.tool_files import ToolFiles, check_tool_files
 from roost.home.layout import AgentFiles, Home
 
+VariableSource = Callable[[ResolvedSpec, str], str | None]
+BearerSource = Callable[[Turn, McpServer, str], Awaitable[Bearer]]
+
 
 class DiscoveredTools(NamedTuple):
     """The MCP and Python tools that were found for a turn."""
@@ -57,12 +61,24 @@ def check_extensions(home: Home, files: AgentFiles, spec: Spec, old: Spec | None
     return variables_of(peek_at_servers(home, files, spec))
 
 
+def server_variables(
+    servers: Iterable[McpServer], resolved: ResolvedSpec, own: Mapping[str, str], variable: VariableSource
+) -> dict[str, str]:
+    """Returns the servers' variables. An isolated agent could read them, so it gets only its commands' `own`."""
+    values = {
+        name: own.get(name) if name in own or resolved.spec.isolated else variable(resolved, name)
+        for name in variables_of(servers)
+    }
+    return {name: value for name, value in values.items() if value is not None}
+
+
 class Extensions:
     """Discovers each turn's MCP and Python tools through the worker, and routes calls to them."""
 
-    def __init__(self, home: Home, variable: Callable[[ResolvedSpec, str], str | None]) -> None:
+    def __init__(self, home: Home, variable: VariableSource, bearer: BearerSource) -> None:
         self._home = home
         self._variable = variable
+        self._bearer = bearer
         self._workers_asked: WeakValueDictionary[str, Worker] = WeakValueDictionary()  # by agent
 
     async def discover(self, turn: Turn, began: int) -> DiscoveredTools:
@@ -83,7 +99,9 @@ class Extensions:
         arguments = {route.renamed.get(name, name): value for name, value in started.arguments.items()}
         if route.mcp:
             server = toolbox.servers[route.source]
-            call = CallServer(server, await self._variables(turn, [server]), route.tool, arguments)
+            variables = await self._variables(turn, [server])
+            bearers = await self._bearers(turn, [server], variables, {})
+            call = CallServer(server, variables, route.tool, arguments, bearers.get(server.name))
             return await _job(turn, started.call, call, 2 * server.startup_timeout + route.timeout)
         folder = os.path.dirname(route.source)
         texts = {path: text for path, text in toolbox.texts.items() if path.startswith(folder)}
@@ -122,10 +140,24 @@ class Extensions:
         return await asyncio.to_thread(assemble_and_save)
 
     async def _list(self, turn: Turn, servers: list[McpServer]) -> ExtensionFindings:
-        request = ListServers(tuple(servers), await self._variables(turn, servers))
+        variables = await self._variables(turn, servers)
         timeout = limits.STARTUP_S + 2 * max((server.startup_timeout for server in servers), default=0)
+
+        async def ask(refused: Mapping[str, str]) -> tuple[ExtensionFindings, dict[str, str]]:
+            bearers = await self._bearers(turn, servers, variables, refused)
+            findings = await self._ask(turn, ListServers(tuple(servers), variables, bearers), timeout)
+            sent = {name: bearer.token for name, bearer in bearers.items() if bearer.token}
+            return findings, {
+                one.source: sent[one.source] for one in findings.each if one.unauthorized and one.source in sent
+            }
+
         try:
-            return await self._ask(turn, request, timeout)
+            if any(server.url for server in servers):
+                await turn.worker()  # first, since a token could expire while an image is pulled
+            findings, refused = await ask({})
+            if refused:  # a server may end a token before its time
+                findings, _ = await ask(refused)
+            return findings
         except BlockedError:
             raise
         except RoostError as error:
@@ -169,15 +201,19 @@ class Extensions:
                     await _ask(worker, await _job(turn, new_id("s"), empty_request, limits.STARTUP_S))
 
     async def _variables(self, turn: Turn, servers: Iterable[McpServer]) -> dict[str, str]:
-        """Returns the servers' variables. An isolated agent could read them, so it gets only what its commands have."""
-        values: dict[str, str | None] = {}
-        own = await turn.plain_environment()
-        for name in variables_of(servers):
-            if name in own or turn.resolved.spec.isolated:
-                values[name] = own.get(name)
-            else:
-                values[name] = self._variable(turn.resolved, name)
-        return {name: value for name, value in values.items() if value is not None}
+        return server_variables(servers, turn.resolved, await turn.plain_environment(), self._variable)
+
+    async def _bearers(
+        self, turn: Turn, servers: Iterable[McpServer], variables: dict[str, str], refused: Mapping[str, str]
+    ) -> dict[str, Bearer]:
+        """Returns a bearer for each server that could have a login. `refused` has the tokens that got a 401."""
+        asked = {}
+        for server in servers:
+            if server.url and not server.has_own_authorization:
+                with contextlib.suppress(ValueError):  # the worker reports an unset variable
+                    target = msgspec.structs.replace(server, url=fill_in(server.url, variables))
+                    asked[server.name] = self._bearer(turn, target, refused.get(server.name, ""))
+        return dict(zip(asked, await asyncio.gather(*asked.values()), strict=True))
 
 
 async def _job(turn: Turn, job_id: str, request: Request, timeout: float) -> Job:

@@ -65,12 +65,12 @@ class _Entry(msgspec.Struct, rename="camel"):
     tools: Any = None  # like include_tools, but some files hold descriptions of tools here
 
 
-def _folded(key: str) -> str:
+def folded(key: str) -> str:
     """Drop letter case and separators. A misspelt `disabled-tools` that was ignored would offer those tools."""
     return re.sub(r"[-_\s]", "", key.lower())
 
 
-_FIELDS = {_folded(name): key for key in _Entry.__struct_encode_fields__ for name in (key, *_SYNONYMS.get(key, ()))}
+_FIELDS = {folded(name): key for key in _Entry.__struct_encode_fields__ for name in (key, *_SYNONYMS.get(key, ()))}
 
 
 class _ShapeError(Exception):
@@ -142,7 +142,7 @@ def _load(text: str) -> Any:
 
 def _entries(table: Any, keys: _Keys = ()) -> Iterator[tuple[_Keys, Any]]:
     """Yield each server's path of keys and its entry. `table` is the whole file, or the value of its `mcp`."""
-    if isinstance(table, dict) and (wrappers := [key for key in table if _folded(key) in _WRAPPER_KEYS]):
+    if isinstance(table, dict) and (wrappers := [key for key in table if folded(key) in _WRAPPER_KEYS]):
         for key in wrappers:
             yield from _named_entries(table[key] or {}, (*keys, key))
     elif not keys and isinstance(table, dict) and _holds_servers(table.get("mcp")):
@@ -153,7 +153,7 @@ def _entries(table: Any, keys: _Keys = ()) -> Iterator[tuple[_Keys, Any]]:
 
 def _holds_servers(value: Any) -> bool:
     """Whether `value` is a table of servers, and not itself a server."""
-    return isinstance(value, dict) and all(isinstance(value[key], dict) for key in value if _folded(key) in _FIELDS)
+    return isinstance(value, dict) and all(isinstance(value[key], dict) for key in value if folded(key) in _FIELDS)
 
 
 def _named_entries(servers: Any, keys: _Keys) -> Iterator[tuple[_Keys, Any]]:
@@ -188,7 +188,7 @@ def _server(keys: _Keys, fields: Any) -> McpServer | None:
         raise refuse(f"{error.message.partition(':')[0]}: write a number of seconds, or one like 90s") from None
     if entry.disabled or not entry.enabled or entry.include_tools == ():
         return None
-    url, command, kind = entry.url.strip(), _command_line(entry), _TYPES.get(_folded(entry.type))
+    url, command, kind = entry.url.strip(), _command_line(entry), _TYPES.get(folded(entry.type))
     if entry.type and not kind:
         raise refuse("type must be stdio, http or sse", "type")
     local = kind == "stdio" if kind else bool(command)
@@ -218,10 +218,10 @@ def _normalize_keys(fields: dict[str, Any]) -> dict[str, Any]:
     """Rename keys, however they are spelled, to those of `_Entry`. Unknown keys are dropped."""
     normalized: dict[str, Any] = {}
     for key, value in fields.items():
-        name = _folded(key)
+        name = folded(key)
         if name in ("command", "transport") and isinstance(value, dict):
             normalized |= _normalize_keys({"command": value.get("path"), **value})
-        elif name in ("transport", "transporttype") and _folded(str(value)) in _TYPES:
+        elif name in ("transport", "transporttype") and folded(str(value)) in _TYPES:
             normalized.setdefault("type", value)
         elif name in _FIELDS and value not in (None, "") and (key == _FIELDS[name] or _FIELDS[name] not in normalized):
             normalized[_FIELDS[name]] = value
@@ -265,11 +265,11 @@ def _texts(table: dict[str, _Scalar | None]) -> dict[str, str]:
 def _line_of(keys: _Keys, text: str) -> int:
     """Return the line of this path of keys in valid JSON, or else that of the longest prefix that is there."""
     path: list[str] = []
-    wanted, depth, position = [*map(_folded, keys)], 0, 0
+    wanted, depth, position = [*map(folded, keys)], 0, 0
     for token in re.finditer(rf"({_STRING})(\s*:)?|[\[\]{{}}]", text):
         if token[2]:
             path[-1] = json.loads(token[1])
-            if depth < len(path) <= len(keys) and [*map(_folded, path)] == wanted[: len(path)]:
+            if depth < len(path) <= len(keys) and [*map(folded, path)] == wanted[: len(path)]:
                 depth, position = len(path), token.start()
         elif token[0] in "[{":
             path.append("")

@@ -34,23 +34,29 @@ def unbraced_in(server: McpServer) -> list[str]:
     return [name for name, value in (server.env | server.headers).items() if _UNBRACED.search(value)]
 
 
-def expand(server: McpServer, variables: Mapping[str, str], workspace: str, home: str) -> McpServer:
-    """Return the server with its variables filled in. Raises ValueError with the fix."""
-    known = {**variables, **dict(zip(_PREDEFINED, (workspace, os.path.basename(workspace), home, "/"), strict=True))}
+def fill_in(text: str, variables: Mapping[str, str]) -> str:
+    """Raises ValueError with the fix."""
 
     def value_of(match: re.Match[str]) -> str:
         kind, name, default = match.groups()
         if kind not in (None, "env"):
             raise ValueError(f"only an editor can fill in {match[0]}; write ${{NAME}} there, and export NAME")
         if default is not None:
-            return known.get(name) or default
-        if name not in known:
+            return variables.get(name) or default
+        if name not in variables:
             fix = "export it, then run `roost up`; in isolation, grant it with `secrets`"
             raise ValueError(f"the variable {name} is not set; {fix}")
-        return known[name]
+        return variables[name]
+
+    return _REFERENCE.sub(value_of, text)
+
+
+def expand(server: McpServer, variables: Mapping[str, str], workspace: str, home: str) -> McpServer:
+    """Return the server with its variables filled in. Raises ValueError with the fix."""
+    known = {**variables, **dict(zip(_PREDEFINED, (workspace, os.path.basename(workspace), home, "/"), strict=True))}
 
     def fill(text: str) -> str:
-        return _REFERENCE.sub(value_of, text)
+        return fill_in(text, known)
 
     def path(text: str) -> str:
         return fill(with_home(text, "${userHome}"))

@@ -27,6 +27,19 @@ class McpServer(Struct, frozen=True):
     disabled_tools: tuple[str, ...] = ()
     only_tools: tuple[str, ...] = ()  # if there are none, it is all of them
 
+    @property
+    def has_own_authorization(self) -> bool:
+        return any(name.lower() == "authorization" for name in self.headers)
+
+
+class Bearer(Struct, frozen=True):
+    """All that a worker gets of the login to a remote server."""
+
+    url: str  # filled in; the token goes to no other
+    token: str  # the access token, if there is one
+    if_refused: str  # the cause and the fix of a 401
+    problem: str = ""  # why there is no token, although there is or was a login
+
 
 class Offer(Struct, frozen=True):
     """A tool that an MCP server or a Python file has, under its own name for it."""
@@ -45,6 +58,7 @@ class ExtensionFinding(Struct, frozen=True):
     works: bool
     offers: tuple[Offer, ...] = ()
     problems: tuple[str, ...] = ()
+    unauthorized: bool = False  # the server answered 401
 
 
 class ExtensionFindings(Struct, frozen=True):
@@ -59,6 +73,7 @@ class ListServers(Struct, frozen=True, tag=True):
 
     servers: tuple[McpServer, ...]
     variables: dict[str, str]
+    bearers: dict[str, Bearer] = {}  # by server
 
 
 class CallServer(Struct, frozen=True, tag=True):
@@ -68,6 +83,7 @@ class CallServer(Struct, frozen=True, tag=True):
     variables: dict[str, str]
     tool: str
     arguments: dict[str, Any]
+    bearer: Bearer | None = None
 
 
 class LoadFiles(Struct, frozen=True, tag=True):

@@ -32,6 +32,11 @@ class Redactor:
         """Masks values that are known to be secret: shorter ones too, and in every encoding."""
         self._include(form for secret in secrets for form in spellings(secret))
 
+    def forget(self, *secrets: str) -> None:
+        """Stops masking tokens that no longer work. Each one that is kept makes all masking slower."""
+        forms = {form for secret in secrets for form in spellings(secret)}
+        self.secrets = tuple(secret for secret in self.secrets if secret not in forms)
+
     def add_from_project(self, origin: str, secret: str) -> None:
         self.from_projects.setdefault(secret, origin)
         self.add_in_every_form(secret)

@@ -12,11 +12,27 @@ from roost.system.disk import sync, write_whole
 _VERSION = 1
 
 
-class SecretEntry(msgspec.Struct, frozen=True):
+class Login(msgspec.Struct, frozen=True):
+    """What the supervisor reads of an OAuth login to an MCP server. The secret's value is the SDK's whole record."""
+
+    url: str
+    access_token: str
+    other_secrets: tuple[str, ...]  # the refresh token and the client's secret, to be masked
+    scopes: tuple[str, ...]
+    renew_at: float | None
+    expires_at: float | None
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return self.access_token, *self.other_secrets
+
+
+class SecretEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     """One stored secret."""
 
     value: str
     scopes: tuple[str, ...] = ()  # the servers to which it may go as a key
+    login: Login | None = None
 
 
 class EncryptedSecrets(msgspec.Struct, frozen=True):
@@ -44,12 +60,20 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
+class Renewal(msgspec.Struct, frozen=True):
+    """Asks for new tokens in a login, unless another process has already replaced this access token."""
+
+    stale: str
+    network: dict[str, str]
+
+
 class VaultRequest(msgspec.Struct, frozen=True):
-    """A request to `roost.credentials.vault`. With no name it only reads; with a name but no entry it removes."""
+    """A request to `roost.credentials.vault`. With no name it only reads; with nothing but a name it removes."""
 
     password: str | None
     name: str | None = None
     entry: SecretEntry | None = None
+    renewal: Renewal | None = None
 
 
 class VaultResponse(msgspec.Struct, frozen=True):
@@ -57,6 +81,11 @@ class VaultResponse(msgspec.Struct, frozen=True):
 
     index: SecretsIndex | None
     entries: dict[str, SecretEntry]
+
+
+def time_limit(request: VaultRequest) -> float:
+    """A keyring may be asking a person. A renewal that is cut short may lose the only refresh token."""
+    return 90.0 if request.renewal else 20.0
 
 
 def path_of(home: Home) -> str:

@@ -1,9 +1,12 @@
 """A subprocess that reads and changes stored secrets, since a keyring may hang and scrypt uses much memory."""
 
 import contextlib
+import fcntl
 import os
+import signal
 import sys
 import unicodedata
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -18,9 +21,10 @@ from roost.credentials.secrets_file import (
     VaultResponse,
     damaged_error,
     read_index,
+    time_limit,
     write_index,
 )
-from roost.home.layout import Home
+from roost.home.layout import Home, file_error
 from roost.system import extras
 
 if TYPE_CHECKING:
@@ -107,11 +111,20 @@ def execute(home: Home, request: VaultRequest) -> VaultResponse:
     names = index.names if index else ()
     entries = backend.read(names)
     if request.name:
-        if request.entry:
-            entries[request.name] = request.entry
+        entry = request.entry
+        if request.renewal:  # here, so that a rotated refresh token is stored even if the supervisor dies meanwhile
+            stored = entries.get(request.name)
+            if not (stored and stored.login and stored.login.access_token == request.renewal.stale):
+                return VaultResponse(index, entries)
+            extras.require("mcp", "a login to an MCP server")
+            from roost.credentials.oauth import renewed
+
+            entry = renewed(stored, request.renewal.network)
+        if entry:
+            entries[request.name] = entry
         else:
             entries.pop(request.name, None)
-        removed = set() if request.entry else {request.name}
+        removed = set() if entry else {request.name}
         names = tuple(sorted({*names, *entries} - removed))
         sealed = backend.write(request.name, entries)
         index = SecretsIndex(names, sealed) if names else None
@@ -119,11 +132,27 @@ def execute(home: Home, request: VaultRequest) -> VaultResponse:
     return VaultResponse(index, entries)
 
 
+@contextlib.contextmanager
+def _only_writer(home: Home) -> Iterator[None]:
+    """Waits for a process that a dead supervisor has left in the middle of a change."""
+    path = f"{home.run}/secrets.lock"
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise file_error(error, f"write {path}", "check the home's owner and permissions") from None
+    with open(descriptor, "wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def main() -> None:
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=VaultRequest)
+    home = Home(sys.argv[1])
+    signal.alarm(int(time_limit(request)) + 5)  # with no supervisor to end it, it could keep the lock for ever
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # a keyring may print
-            outcome = execute(Home(sys.argv[1]), request), None
+        writing = _only_writer(home) if request.name else contextlib.nullcontext()
+        with writing, contextlib.redirect_stdout(sys.stderr):  # a keyring may print
+            outcome = execute(home, request), None
         sys.stdout.buffer.write(msgspec.json.encode(outcome))
     except RoostError as error:
         sys.stdout.buffer.write(msgspec.json.encode((None, (error.code, error.message))))

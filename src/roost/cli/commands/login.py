@@ -20,6 +20,8 @@ def login(name: str, arguments: tuple[str, ...], as_json: bool) -> None:
 
     NAME is its profile, such as claude or codex. This runs the CLI's own login, with any arguments after --, and leaves
     the login that you use yourself alone. Agents that wait for a login then go on.
+
+    For a remote MCP server, see `roost mcp login`.
     """
     from roost.home.isolation.logins import log_in
 

@@ -1,4 +1,4 @@
-"""The `roost mcp` command, which serves the fleet as MCP tools."""
+"""The `roost mcp` command, which serves the fleet as MCP tools, and its commands that log in to other servers."""
 
 import os
 import signal
@@ -6,13 +6,14 @@ import sys
 
 import click
 
+from roost.cli.commands.mcp_login import log_in, log_out
 from roost.cli.render import output
 from roost.client.environment import is_remote
 from roost.core.errors import RoostError
 from roost.system import extras
 
 
-@click.command()
+@click.group(invoke_without_command=True, commands=[log_in, log_out])
 @click.option(
     "--dir",
     "directories",
@@ -28,11 +29,16 @@ from roost.system import extras
     help="A prompt, an MCP config or a tool file outside those, which callers may name.",
 )
 @click.option("--listen", metavar="[HOST:]PORT", help="Serve streamable HTTP, to those with a token, and not stdio.")
-def mcp(directories: tuple[str, ...], files: tuple[str, ...], listen: str | None) -> None:
-    """Give an editor's agent the fleet, as MCP tools.
+@click.pass_context
+def mcp(context: click.Context, directories: tuple[str, ...], files: tuple[str, ...], listen: str | None) -> None:
+    """Give an editor's agent the fleet, as MCP tools; or log in to an MCP server.
 
     The editor runs this command: claude mcp add roost -- roost mcp
     """
+    if context.invoked_subcommand:
+        if directories or files or listen is not None:
+            raise click.UsageError(f"--dir, --file and --listen do not go with {context.invoked_subcommand}")
+        return
     extras.require("mcp", "`roost mcp`")
     import asyncio
 

@@ -9,7 +9,7 @@ from roost.config.mcp import McpConfig, Servers, parse_servers, server_entries
 from roost.config.mcp_variables import unbraced_in
 from roost.core import limits
 from roost.core.credential_detection import looks_like_credential
-from roost.core.errors import RoostError
+from roost.core.errors import RoostError, suggest
 from roost.core.extensions import McpServer
 from roost.core.spec import Spec
 from roost.core.text import one_line, printable
@@ -73,6 +73,29 @@ def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[McpServer
         with contextlib.suppress(ValueError):
             found |= parse_servers(read_text(path)).servers
     return [server for server in (found | _inline(spec).servers).values() if server]
+
+
+def server_named(home: Home, name: str, agent: tuple[AgentFiles, Spec] | None) -> tuple[McpServer, dict[str, Any]]:
+    """Returns one server of an agent, or of the home, and its entry as it was written. Raises RoostError."""
+    paths = _paths(home, *agent) if agent else [home.mcp_config] * os.path.lexists(home.mcp_config)
+    inline = agent[1].mcp_config if agent and not agent[1].mcp_file else None
+    names: list[str] = []
+    for path in (None, *reversed(paths)):
+        try:
+            config = read_text(path) if path else inline or {}
+            servers, problems = parse_servers(config)
+            if name in problems:
+                raise ValueError(problems[name])
+        except ValueError as error:
+            raise RoostError("invalid_input", f"{path or 'mcp_config'}: {error}") from None
+        if server := servers.get(name):
+            return server, server_entries(config)[name]
+        if name in servers:
+            raise RoostError("invalid_input", f"{path or 'mcp_config'}: {name[:80]!r} is disabled; enable it first")
+        names += servers
+    where = "among that agent's" if agent else f"in {home.mcp_config}"
+    advice = suggest(name, names, "add it to mcp.json first" if agent else "add it, or name its agent with --agent")
+    raise RoostError("not_found", f"there is no MCP server {name[:80]!r} {where}; {advice}")
 
 
 def _load(path: str, last_good: LastGoodCopy) -> Servers:

@@ -4,7 +4,7 @@ import contextlib
 
 from roost.config.profiles import scope_of
 from roost.core import models
-from roost.core.environ import Environ
+from roost.core.environ import Environ, for_downloads
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import Grant, ResolvedSpec
 from roost.credentials import forges
@@ -29,6 +29,13 @@ class ClientEnvironments:
 
     def or_default(self, environ: Environ | None) -> Environ:
         return self.default if environ is None else environ
+
+    def network(self, environ: Environ | None = None) -> dict[str, str]:
+        """Returns the variables that name proxies and certificate authorities: a caller's, or else the newest."""
+        source = self.offered if environ is None else environ
+        return for_downloads(source) | {
+            name: source[name] for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in source
+        }
 
     async def offer(self, environ: Environ) -> None:
         """Takes a client's keys, also for a provider that has only just been added to the config."""

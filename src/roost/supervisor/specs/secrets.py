@@ -13,6 +13,7 @@ from roost.core import limits, secrets
 from roost.core.credential_detection import is_ordinary
 from roost.core.environ import Environ, for_aws_grant, for_keyring, for_worker
 from roost.core.errors import BlockedError, Code, RoostError
+from roost.core.mcp_logins import holds_a_login, secret_name
 from roost.core.models import AWS_ACCESS_KEYS, Aws
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.secrets import PASSWORD, Secret
@@ -21,7 +22,17 @@ from roost.core.text import one_line
 from roost.credentials.forges import tokens_in
 from roost.credentials.github import git_variables
 from roost.credentials.keys import Key, Keyring
-from roost.credentials.secrets_file import SecretEntry, SecretsIndex, VaultRequest, VaultResponse, path_of, read_index
+from roost.credentials.secrets_file import (
+    Login,
+    Renewal,
+    SecretEntry,
+    SecretsIndex,
+    VaultRequest,
+    VaultResponse,
+    path_of,
+    read_index,
+    time_limit,
+)
 from roost.home.layout import Home
 from roost.providers.aws import Signers
 from roost.store.store import Store
@@ -31,7 +42,6 @@ from roost.supervisor.specs.environments import ClientEnvironments
 from roost.system.background import Background
 from roost.system.subprocesses import run_module
 
-_TIME_LIMIT_S = 20.0  # a keyring may be asking a person
 _LOCKED = f"the secrets are locked; run `roost secret unlock` on a terminal, or set {PASSWORD} and run `roost up`"
 _KEYRING_FIX = "unlock it, then run `roost secret unlock`"
 _FILE_INSTEAD = "unlock it, or set PYTHON_KEYRING_BACKEND=keyring.backends.null.Keyring to use an encrypted file"
@@ -55,8 +65,10 @@ class Secrets:
         self._entries: dict[str, SecretEntry] = {}
         self._lock_error: RoostError | None = None  # why the stored values cannot be read, if they cannot
         self._client_environ: Environ = environments.default  # the latest client's, which says how to reach the keyring
+        self._opened_with: Environ = environments.default  # the last that did reach it, which a cron job's may not
         self._tried: list[object] = []  # passwords and keyring settings already tried, so each costs one wait
         self._must_retry_blocked = False  # blocked messages should try again
+        self._replaced: dict[str, Login] = {}  # by secret: the tokens before the last renewal, which may still work
         self._lock = asyncio.Lock()
         self._background = Background()
         self._signers = Signers(keyring)
@@ -84,12 +96,45 @@ class Secrets:
         profiles = {name.removeprefix("aws:") for name in resolved.spec.secrets if name.startswith("aws:")}
         if len(profiles) > 1:
             raise RoostError("invalid_input", "secrets: commands can have only one AWS profile; grant one")
-        variables = {name: await self._value_of(name) for name in resolved.spec.secrets if not name.startswith("aws:")}
+        names = (name for name in resolved.spec.secrets if not (name.startswith("aws:") or holds_a_login(name)))
+        variables = {name: await self._value_of(name) for name in names}
         from_aws = await self._aws_variables(profiles.pop(), resolved) if profiles else {}
         return variables | git_variables(variables, resolved.spec.env) | from_aws
 
     def stored(self, name: str) -> str | None:
-        return entry.value if (entry := self._entries.get(name)) else None
+        return entry.value if (entry := self._entries.get(name)) and not entry.login else None
+
+    def why_locked(self, name: str) -> str | None:
+        """Why a secret cannot be read, if it is stored and locked."""
+        return self._lock_error.message if self._lock_error and name in self._names else None
+
+    def login(self, url: str) -> Login | None:
+        entry = self._entries.get(secret_name(url))
+        return entry.login if entry and entry.login and entry.login.url == url else None
+
+    async def open_for(self, name: str, password: str | None) -> None:
+        """Raises whatever would keep this secret from being stored, as far as reading can tell."""
+        async with self._lock:
+            await self._reload_index()
+            self._check_room(name)
+            await self._ask_vault(VaultRequest(password), self._client_environ)
+        await self._wake()
+
+    async def store_login(self, entry: SecretEntry, password: str | None) -> None:
+        assert entry.login
+        self._keyring.redactor.add_in_every_form(*entry.login.secrets)  # a keyring's error may quote them
+        await self._execute(VaultRequest(password, secret_name(entry.login.url), entry), self._opened_with)
+
+    async def renew_login(self, url: str, stale: str) -> None:
+        """Replaces the tokens of a login, or removes it if its server says that it has ended."""
+        renewal = Renewal(stale, self._environments.network())
+        await self._execute(VaultRequest(None, secret_name(url), renewal=renewal), self._opened_with)
+
+    async def remove_login(self, url: str, password: str | None) -> SecretEntry | None:
+        await self.unlock(password)  # which also waits for a renewal
+        if entry := self._entries.get(name := secret_name(url)):
+            await self._execute(VaultRequest(password, name), self._client_environ)
+        return entry
 
     async def listing(self) -> list[Secret]:
         async with self._lock:
@@ -99,6 +144,8 @@ class Secrets:
     async def set(self, name: str, value: str, password: str | None, environ: Environ | None) -> Secret:
         secrets.check_name(name)
         secrets.check_value(value)
+        if holds_a_login(name):
+            raise RoostError("invalid_input", "names of that form are for `roost mcp login`; choose another")
         caller = self._environments.or_default(environ)
         await self._source.refresh()
         await self._execute(VaultRequest(password, name, SecretEntry(value, self._scopes(name, value, caller))), caller)
@@ -118,6 +165,10 @@ class Secrets:
     @property
     def _names(self) -> tuple[str, ...]:
         return self._index.names if self._index else ()
+
+    def _check_room(self, name: str | None) -> None:
+        if name not in self._names and len(self._names) >= limits.SECRETS:
+            raise RoostError("too_large", f"the limit is {limits.SECRETS} secrets; remove some")
 
     def _describe(self, name: str) -> Secret:
         kept_in = self._index.place if self._index else "file"
@@ -198,8 +249,8 @@ class Secrets:
             try:
                 async with self._lock:
                     await self._reload_index()
-                    if request.entry and request.name not in self._names and len(self._names) >= limits.SECRETS:
-                        raise RoostError("too_large", f"the limit is {limits.SECRETS} secrets; remove some")
+                    if request.entry:
+                        self._check_room(request.name)
                     if self._index or request.entry:
                         await self._ask_vault(request, environ)
             except RoostError as error:
@@ -233,7 +284,7 @@ class Secrets:
                 "roost.credentials.vault",
                 [self._home.path],
                 for_worker(os.environ) | for_keyring(environ),
-                _TIME_LIMIT_S,
+                time_limit(request),
                 msgspec.json.encode(msgspec.structs.replace(request, password=password)),
             )
             response, failure = msgspec.json.decode(output, type=tuple[VaultResponse | None, tuple[Code, str] | None])
@@ -251,21 +302,30 @@ class Secrets:
                 self._note_failure(refusal)
             raise refusal
         assert response
+        self._opened_with = environ
+        self._must_retry_blocked |= bool(self._lock_error) or not request.renewal  # nothing waits for a token
         self._take_response(response, password)
-        self._must_retry_blocked = True
 
     def _note_failure(self, error: RoostError) -> None:
         self._lock_error = error
         self._keyring.redactor.locked = dict.fromkeys(self._names, error.message)
 
     def _take_response(self, response: VaultResponse, password: str | None) -> None:
+        self._forget_old_tokens(response.entries)
         self._index, self._entries, self._lock_error = response.index, response.entries, None
         self._keyring.redactor.locked = {}
         self._keyring.password = password if response.index and response.index.sealed else None
-        self._keyring.redactor.add_in_every_form(
-            self._keyring.password or "", *(entry.value for entry in response.entries.values())
-        )
+        self._keyring.redactor.add_in_every_form(self._keyring.password or "", *_values_among(response.entries))
         self._keyring.replace_stored(_keys_among(response.entries))
+
+    def _forget_old_tokens(self, entries: dict[str, SecretEntry]) -> None:
+        """Keeps only the last two sets of a login's tokens masked, since there may be a new set every few minutes."""
+        for name, entry in entries.items():
+            old = self._entries[name].login if name in self._entries else None
+            if old and entry.login and old != entry.login:
+                if older := self._replaced.get(name):
+                    self._keyring.redactor.forget(*{*older.secrets} - {*old.secrets})
+                self._replaced[name] = old
 
     async def _wake(self) -> None:
         """Retries the messages that waited for a secret. `start` must not, since the workers are not adopted yet."""
@@ -284,6 +344,11 @@ def _warnings(name: str, value: str) -> tuple[str, ...]:
         fix = f"change it; if it is no secret, run `roost secret rm {name}` and `roost restart`, and use --env"
         return (f"{name} looks like an ordinary word, and {effect}; {fix}",)
     return ()
+
+
+def _values_among(entries: dict[str, SecretEntry]) -> Iterator[str]:
+    for entry in entries.values():
+        yield from entry.login.secrets if entry.login else (entry.value,)
 
 
 def _keys_among(entries: dict[str, SecretEntry]) -> Iterator[tuple[str, str, str]]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import httpx2
@@ -14,7 +15,7 @@ from mcp_types import METHOD_NOT_FOUND, CallToolResult, Implementation, Tool
 
 from roost import __version__
 from roost.core import limits
-from roost.core.extensions import McpServer
+from roost.core.extensions import Bearer, McpServer
 from roost.system.clock import awake_timeout
 from roost.worker.children import Children
 from roost.worker.extensions.outcome import ExtensionError
@@ -38,8 +39,9 @@ class SessionLost(ExtensionError):
 class McpConnection:
     """One connection. It runs in a task of its own, as the SDK's client must exit in the task that entered it."""
 
-    def __init__(self, target: McpServer, children: Children) -> None:
+    def __init__(self, target: McpServer, bearer: Bearer | None, children: Children) -> None:
         self.target = target
+        self.bearer = bearer  # replaced as its token is renewed
         self.tools: list[Tool] | None = None
         self._users = 0
         self._retired = False
@@ -55,6 +57,14 @@ class McpConnection:
     @property
     def gone(self) -> bool:
         return self._lifetime_task.done()
+
+    @property
+    def token(self) -> str:
+        return self.bearer.token if self.bearer else ""
+
+    @property
+    def unauthorized(self) -> bool:
+        return self._status == 401
 
     async def list_tools(self, timeout: float) -> list[Tool]:
         """Return the server's tools. On failure, close the connection and raise ExtensionError."""
@@ -136,7 +146,7 @@ class McpConnection:
     async def _run_to_end(self, children: Children) -> str:
         target = self.target
         if target.url:
-            await self._hold(lambda server: over_http(server, lambda status: setattr(self, "_status", status)))
+            await self._hold(lambda server: over_http(server, lambda: self.token, partial(self._note_status, server)))
             return f"it {self._closing.result()}"
         try:
             program = Program([target.command, *target.args], target.cwd, target.env, children, "MCP")
@@ -148,6 +158,11 @@ class McpConnection:
         await self._hold(lambda _: over_pipes(program))
         program.abort(self._closing.result())
         return await ended
+
+    def _note_status(self, server: McpServer, status: int) -> None:
+        self._status = status
+        if server.sse and status in (401, 403) and self._client.done():  # the SDK would go on waiting for an answer
+            self._end(f"broke off: {self._refusal()}")
 
     async def _hold(self, transport: Callable[[McpServer], Any]) -> None:
         session = asyncio.create_task(self._session(transport))
@@ -190,10 +205,17 @@ class McpConnection:
             return None if self._closing.done() else error
         return None
 
+    def _refusal(self) -> str:
+        if self.bearer and self.unauthorized:
+            return f"HTTP 401; {self.bearer.if_refused}"
+        if self.token:
+            return 'HTTP 403; its login does not allow this; add "scopes" under "oauth", and log in again'
+        return f"HTTP {self._status}; check the credentials in its headers"
+
     def _describe(self, error: BaseException) -> str:
         cause = _cause(error)
         if self._status in (401, 403):
-            return f"HTTP {self._status}; check the credentials in its headers"
+            return self._refusal()
         if isinstance(cause, httpx2.ConnectError):
             return f"{cause}; check its URL, and that it is running"
         said = str(cause)[:2000] if isinstance(cause, MCPError | ExtensionError) else type(cause).__name__

@@ -13,7 +13,8 @@ from mcp_types import CallToolResult, ContentBlock, TextResourceContents, Tool
 
 from roost.config.mcp_variables import expand, hide
 from roost.core import limits
-from roost.core.extensions import CallServer, ExtensionFinding, ExtensionFindings, ListServers, McpServer, Offer
+from roost.core.environ import KEY_MASK
+from roost.core.extensions import Bearer, CallServer, ExtensionFinding, ExtensionFindings, ListServers, McpServer, Offer
 from roost.core.images import media_type_of
 from roost.core.jobs import Job
 from roost.core.text import one_line
@@ -42,7 +43,9 @@ class McpServers:
         unwanted = [each for each in self._connections if each.target != wanted.get(each.target.name)]
         await asyncio.gather(*(each.retire() for each in unwanted))
         asked = (
-            self._list(each, wanted[each.name], request.variables) for each in request.servers if each.name in wanted
+            self._list(each, wanted[each.name], request.variables, request.bearers.get(each.name))
+            for each in request.servers
+            if each.name in wanted
         )
         findings |= {finding.source: finding for finding in await asyncio.gather(*asked)}
         return ExtensionFindings(tuple(findings[server.name] for server in request.servers))
@@ -51,33 +54,48 @@ class McpServers:
         server = request.server
 
         async def call() -> ToolOutcome:
-            connection = self._connection(_target(server, request.variables, job))
+            connection = self._connection(_target(server, request.variables, job), request.bearer)
             return outcome_of(await connection.call(request.tool, request.arguments, server))
 
         try:
             try:
-                return await call()
+                outcome = await call()
             except SessionLost:
-                return await call()
+                outcome = await call()
         except (ExtensionError, MCPError) as error:
-            return ToolOutcome(False, hide(f"MCP server {server.name}: {error}", request.variables))
+            outcome = ToolOutcome(False, hide(f"MCP server {server.name}: {error}", request.variables))
+        # Here, since the supervisor that collects the result may have locked secrets, or newer tokens.
+        token = request.bearer.token if request.bearer else ""
+        return outcome._replace(text=outcome.text.replace(token, KEY_MASK)) if token else outcome
 
-    async def _list(self, server: McpServer, target: McpServer, variables: Mapping[str, str]) -> ExtensionFinding:
+    async def _list(
+        self, server: McpServer, target: McpServer, variables: Mapping[str, str], bearer: Bearer | None
+    ) -> ExtensionFinding:
+        if bearer and bearer.token:  # to be hidden; no variable can have this name
+            variables = {**variables, "access token": bearer.token}
         while True:
-            connection = self._connection(target)
+            connection = self._connection(target, bearer)
             had_worked = connection.tools is not None
             try:
-                return _finding(server, await connection.list_tools(server.startup_timeout), variables)
+                finding = _finding(server, await connection.list_tools(server.startup_timeout), variables)
             except ExtensionError as failure:
                 if not had_worked:  # one that has gone stale since the last turn is replaced without a word
-                    return ExtensionFinding(server.name, False, problems=(hide(str(failure), variables)[:3000],))
+                    problem = hide(str(failure), variables)[:3000]
+                    return ExtensionFinding(server.name, False, (), (problem,), connection.unauthorized)
+            else:
+                if bearer and bearer.problem:  # it answers strangers too, and may show them less
+                    problems = (*finding.problems, f"it is used without a login: {bearer.problem}")
+                    return msgspec.structs.replace(finding, problems=problems)
+                return finding
 
-    def _connection(self, target: McpServer) -> McpConnection:
+    def _connection(self, target: McpServer, bearer: Bearer | None) -> McpConnection:
+        bearer = bearer if bearer and bearer.url == target.url else None
         self._connections = [each for each in self._connections if not each.gone]
         for connection in self._connections:
             if connection.target == target and connection.usable:
+                connection.bearer = bearer
                 return connection
-        self._connections.append(McpConnection(target, self._children))
+        self._connections.append(McpConnection(target, bearer, self._children))
         return self._connections[-1]
 
 

@@ -55,8 +55,18 @@ async def over_pipes(program: Program) -> AsyncIterator[Any]:
 
 
 @contextlib.asynccontextmanager
-async def over_http(server: McpServer, note_status: Callable[[int], None]) -> AsyncIterator[Any]:
-    """Connect over HTTP. `note_status` gets each status, which shows a wrong token but is not in the SDK's errors."""
+async def over_http(
+    server: McpServer, token: Callable[[], str], note_status: Callable[[int], None]
+) -> AsyncIterator[Any]:
+    """Connect over HTTP. `note_status` gets each status, which shows a wrong token but is not in the SDK's errors.
+
+    `token` is asked at each request, so that a session outlasts the access token with which it began.
+    """
+
+    def authorize(request: httpx2.Request) -> httpx2.Request:
+        if token():
+            request.headers["Authorization"] = f"Bearer {token()}"
+        return request
 
     async def watch(response: httpx2.Response) -> None:
         if response.request.method == "POST" or server.sse:
@@ -68,6 +78,7 @@ async def over_http(server: McpServer, note_status: Callable[[int], None]) -> As
         file, folder = server.env.get("SSL_CERT_FILE"), server.env.get("SSL_CERT_DIR")
         return httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity", **server.headers},  # so that the bound below holds
+            auth=None if httpx2.URL(server.url).userinfo else authorize,  # a user and password in the URL come first
             timeout=httpx2.Timeout(limits.STARTUP_S, read=None),
             verify=trusting(file=file, folder=folder),
             proxy=proxy_in(server.env, server.url),  # by the agent's variables, as for its commands
