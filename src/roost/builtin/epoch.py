@@ -11,6 +11,7 @@ from roost.builtin.llm.lines import WEIGHT_PER_TOKEN, max_document_chars, weight
 from roost.builtin.llm.models import destination
 from roost.builtin.prompt_inputs import PromptInputs
 from roost.core.events import ChatCompacted, EpochStarted
+from roost.core.mcp_logins import holds_a_login
 from roost.core.models import Endpoint
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
@@ -96,12 +97,13 @@ def is_for(epoch: EpochStarted, endpoint: Endpoint) -> bool:
 
 
 def _capabilities(spec: Spec, tools: list[str], discovered: DiscoveredTools) -> str:
+    secrets = [name for name in spec.secrets if not holds_a_login(name)]
     granted = {
         "Tools": tools,
         "MCP servers": discovered.servers,
         "MCP servers that are unavailable for now": discovered.unavailable,
         "Variables set for your commands": sorted(spec.env),
-        "Secrets that your commands have, as variables (aws: as AWS credentials)": spec.secrets,
+        "Secrets that your commands have, as variables (aws: as AWS credentials)": secrets,
     }
     listed = [f"{kind}: {', '.join(names)}" for kind, names in granted.items() if names]
     if spec.isolated:

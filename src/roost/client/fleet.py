@@ -12,6 +12,7 @@ from roost.core import limits
 from roost.core.blueprints import BlueprintInfo, Param
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
+from roost.core.mcp_logins import McpLogin, StartedMcpLogin
 from roost.core.names import MAIN_CHAT, split_turn
 from roost.core.public_id import PublicId
 from roost.core.secrets import Secret
@@ -557,6 +558,23 @@ class AsyncFleet:
     async def unlock(self, password: str) -> list[Secret]:
         """Open the encrypted file of secrets."""
         return await self._call("POST", "/api/unlock", list[Secret], {"password": password}, repeatable=True)
+
+    async def start_mcp_login(
+        self, server: str, *, port: int, agent: str | None = None, password: str | None = None
+    ) -> StartedMcpLogin:
+        """Start an OAuth login to a remote MCP server. A person opens its `url`, and is sent to `port` on loopback."""
+        body = {"server": server, "port": port, "agent": agent, "password": password, "environ": self._environ}
+        return await self._call("POST", "/api/mcp-logins/start", StartedMcpLogin, body, long_running=True)
+
+    async def finish_mcp_login(self, redirected_to: str) -> McpLogin:
+        """Finish a login with the whole address that the browser was sent to, and store it as a secret."""
+        body = {"redirected_to": redirected_to}
+        return await self._call("POST", "/api/mcp-logins/finish", McpLogin, body, long_running=True)
+
+    async def remove_mcp_login(self, server: str, *, agent: str | None = None, password: str | None = None) -> McpLogin:
+        """Delete the login to a remote MCP server, and ask the server to revoke it."""
+        body = {"server": server, "agent": agent, "password": password, "environ": self._environ}
+        return await self._call("DELETE", "/api/mcp-logins", McpLogin, body, long_running=True)
 
     async def snapshot(self, name: str, file: str | os.PathLike[str]) -> Snapshot:
         """Write an agent, with its history, memory and workspace but no secrets, to one archive."""

@@ -42,6 +42,7 @@ from roost.supervisor.features.checkpoints.forks import Forks
 from roost.supervisor.features.checkpoints.rewind_plans import RewindPlanner
 from roost.supervisor.features.checkpoints.rewinds import Rewinds
 from roost.supervisor.features.checkpoints.turn_diffs import TurnDiffs
+from roost.supervisor.features.mcp_logins import McpLogins
 from roost.supervisor.features.merges.candidates import Candidates
 from roost.supervisor.features.merges.diffs import Diffs
 from roost.supervisor.features.merges.dry_runs import DryRuns
@@ -81,6 +82,7 @@ from roost.supervisor.specs.blueprints import Blueprints
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.key_routes import KeyRoutes
+from roost.supervisor.specs.mcp_tokens import McpTokens
 from roost.supervisor.specs.repo_configs import RepoConfigs
 from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.specs.secrets import Secrets
@@ -154,6 +156,7 @@ class Supervisor:
         self.blueprints = blueprints = Blueprints(home, store, lambda: source.config.defaults)
         self.templates = templates = Templates(home, store, blueprints, lambda: source.config)
         self.secrets = Secrets(home, store, source, environments, keyring)
+        self._mcp_tokens = mcp_tokens = McpTokens(store, self.secrets)
         self._routes = routes = KeyRoutes(source, keyring, self.secrets)
         self.repos = repos = RepoConfigs(home, store, redactor)
         resolver = SpecResolver(home, source, repos, environments, keyring, templates, prices, routes)
@@ -248,6 +251,7 @@ class Supervisor:
         # Features
         self.tokens = Tokens(store)
         self.browsers = Browsers(self.tokens)
+        self.mcp_logins = McpLogins(home, store, redactor, environments, self.secrets, mcp_tokens, provisioner)
         self.schedules = Schedules(store, redactor)
         self.callers = CallerActions(home, store, source, templates, self.agents, self.inbox)
         self.model_check = ModelCheck(source, environments, resolver, prices, keyring, models, self._model_calls)
@@ -459,6 +463,6 @@ class Supervisor:
         )
 
     def _builtin_driver(self, models: Models, memory: ConsolidationScheduler) -> BuiltinDriver:
-        extensions = Extensions(self.home, self.environments.mcp_variable)
+        extensions = Extensions(self.home, self.environments.mcp_variable, self._mcp_tokens.bearer)
         web = Web(lambda: self.config_source.config.web, self._keyring)
         return BuiltinDriver(Services(self.home, self._keyring, self.redactor, models, memory, extensions, web))

@@ -54,6 +54,7 @@ LEFT_OUT = {
     **dict.fromkeys(("init", "trust", "apply", "race"), "take paths and commands"),
     **dict.fromkeys(("open_web", "close_web"), "open and close ports"),
     **dict.fromkeys(("sign_in", "sign_out"), "need a browser's code or cookie"),
+    **dict.fromkeys(("start_mcp_login", "finish_mcp_login", "remove_mcp_login"), "call the servers of a config"),
     "attach": "is a WebSocket",
     "snapshot": "writes to any path",
     "restore": "reads any path",

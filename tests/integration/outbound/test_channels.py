@@ -335,6 +335,7 @@ def test_a_blueprint_gives_each_chat_an_agent_of_any_kind(roost, telegram):
         reply, _, ending = post.text.partition("\n\n")
         assert (reply, post.thread) == ("Heard hello", number)
         assert ("ended unconfirmed" in ending) == (kind == "terminal")  # a plain shell gives no proof
+    assert roost.fleet.agent("telegram--1").spec["owner_chats"] == ["telegram:-1"]  # so it has the agent's memory
     quoting = {"message_id": 1, "chat": {"id": -3}, "text": "echo $((6 * 7))x"}
     telegram.write(ME, "@roost_bot echo '# *a*'", chat=-3, topic=3, reply_to_message=quoting)
     telegram.write(ME, chat=-3, topic=3, reply_to=post, location={"latitude": 1, "longitude": 2})

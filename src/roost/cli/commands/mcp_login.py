@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import click
 
 from roost.cli.commands.secrets import _with_password
-from roost.cli.commands.web import _launch
+from roost.cli.commands.web import open_in_browser
 from roost.cli.render.output import json_flag, remark, report, say, warn
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
@@ -33,7 +33,11 @@ def log_in(server: str, agent: str | None, no_browser: bool, as_json: bool) -> N
     )
     is_listening = redirects.listen(started.redirect_uri)
     is_web = started.url.lower().startswith(("http://", "https://"))  # another scheme could start any program
-    remark("Opening this in your browser:" if is_web and not no_browser and _launch(started.url) else "Open this link:")
+    remark(
+        "Opening this in your browser:"
+        if is_web and not no_browser and open_in_browser(started.url)
+        else "Open this link:"
+    )
     remark(started.url)
     if is_listening:
         remark("If the browser ends at a page that does not load, paste that page's address here.")

@@ -34,11 +34,11 @@ def web(port: int | None, url: str | None, launch: bool | None, off: bool, as_js
 def offer_link(link: str, *, launch: bool) -> None:
     """Print a sign-in link and, with `launch`, open it in a browser."""
     say(link)
-    lead = "Opening it in your browser. The link" if launch and _launch(link) else "Open this link. It"
+    lead = "Opening it in your browser. The link" if launch and open_in_browser(link) else "Open this link. It"
     output.remark(f"{lead} signs one browser in, within {limits.SIGN_IN_CODE_S // 60} minutes.", dim=True)
 
 
-def _launch(link: str) -> bool:
+def open_in_browser(link: str) -> bool:
     """Open the link in a graphical browser, and return whether there is one to try."""
     # With no screen, `webbrowser` would pick a text browser, which takes over the terminal and runs no script.
     if sys.platform != "darwin" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
