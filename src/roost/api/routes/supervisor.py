@@ -1,14 +1,14 @@
 """Routes for the supervisor itself: its status, keys, restart and shutdown."""
 
 import asyncio
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from roost.api.http.routing import Environ, ServerControl, Text, route
 from roost.core.errors import RoostError
-from roost.core.views import Finding, Status
+from roost.core.views import Finding, ProviderInfo, Status
 from roost.supervisor.app import Supervisor
 
 
@@ -67,6 +67,27 @@ class ModelToCheck(ClientEnviron):
 async def check_model(supervisor: Supervisor, body: ModelToCheck) -> list[Finding]:
     """Make one small real call, by default to the model that a new agent would get. It is billed and counted."""
     return await supervisor.model_check.run(body.model, body.environ)
+
+
+@route("POST", "/api/providers")
+async def list_providers(supervisor: Supervisor, body: ClientEnviron) -> list[ProviderInfo]:
+    """List the providers that a default model can be set up with, at the addresses that `environ` gives them."""
+    return await supervisor.default_model.providers(body.environ)
+
+
+class ModelChoice(ClientEnviron, kw_only=True):
+    """A model, and how to reach it."""
+
+    model: str
+    key: Annotated[str | None, Meta(description="Without one, a key that Roost holds is used.")] = None
+    base_url: str | None = None
+    password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
+
+
+@route("PUT", "/api/default-model", waits=True)
+async def set_default_model(supervisor: Supervisor, body: ModelChoice) -> list[Finding]:
+    """Check a model with one billed call. Only if it works, store its key as a secret and it as the default."""
+    return await supervisor.default_model.set(body.model, body.key, body.base_url, body.password, body.environ)
 
 
 @route("POST", "/api/restart", 202)

@@ -73,8 +73,11 @@ class ModelCheck:
     async def run(self, model: str | None, environ: Mapping[str, str] | None) -> list[Finding]:
         await self._source.reload()
         await self._environments.offer(environ := environ or self._environments.default)
+        defaults = self._source.config.defaults
+        return await self.run_at(*await asyncio.to_thread(self._resolver.endpoint_for, model, defaults, environ))
+
+    async def run_at(self, model: str, endpoint: Endpoint) -> list[Finding]:
         spec = replace(self._source.config.defaults, max_tokens=_MAX_OUTPUT_TOKENS)
-        model, endpoint = await asyncio.to_thread(self._resolver.endpoint_for, model, spec, environ)
         self._keyring.clear_refusals(endpoint)
         resolved = ResolvedSpec(replace(spec, model=model), endpoint, {})
         if self._source.config.daily_budget_usd is not None and not await self._prices.of(endpoint):
