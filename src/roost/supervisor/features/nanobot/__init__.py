@@ -1,0 +1,1 @@
+"""`roost import nanobot`. Only `importer` and `placing` write anything; the other modules read nanobot's files."""
