@@ -51,7 +51,7 @@ def test_typing_history_and_coming_back(roost):
     (roost.work / "my notes.txt").write_text("notes")
     play(roost)
     screen = chat(roost)
-    assert f"in {roost.work}" in screen.shown
+    assert "Created assistant in" in screen.shown
     lines = {
         "one\\\rtwo\x1b\rthree": "one\ntwo\nthree",
         "\x1b[200~pasted\r/exit\rlines\x1b[201~": "pasted\n/exit\nlines",
@@ -92,6 +92,32 @@ def test_typing_history_and_coming_back(roost):
     roost.fleet.remove(agent.name)
     assert screen.finish() == 1
     assert "was removed" in screen.shown
+
+
+def test_which_agent_a_chat_is_with(roost):
+    def talk(directory, *arguments):
+        roost.work = roost.outside / directory
+        roost.work.mkdir(exist_ok=True)
+        roost.cli("chat", *arguments, input="hi\n")
+        agent = roost.fleet.agent(roost.events("message.queued")[-1].agent)
+        return agent, (agent.spec["blueprint"] or "").partition(":")[0]
+
+    roost.configure("worktree = true\n")
+    assistant, blueprint = talk("one", "--max-steps", "7")
+    assert (assistant.name, blueprint, assistant.spec["max_steps"]) == ("assistant", "roost/assistant", 7)
+    assert assistant.dir.startswith(str(roost.home)) and assistant.spec["heartbeat"]
+    roost.configure("")
+
+    own, blueprint = talk("two", "--kind", "builtin")
+    assert own.name.startswith("two-") and (own.dir, blueprint) == (str(roost.work), "")
+    assert talk("two")[0].id == own.id
+    assert talk("three")[0].id == assistant.id
+    assert talk("three", "--blueprint", "roost/reviewer")[1] == "roost/reviewer"
+
+    for arguments in (["helper"], ["--dir", "."]):
+        agent, blueprint = talk("four", *arguments)
+        assert (agent.dir, blueprint, agent.spec["heartbeat"]) == (str(roost.work), "roost/assistant", 0)
+    assert agent.name.startswith("four-")
 
 
 def test_a_long_reply_streams_once_and_stays_text(roost):

@@ -41,6 +41,8 @@ def chat(name: str | None, chat_name: str, **flags: Any) -> int:
         name, defaults = _name_if_here(fleet) or ASSISTANT, defaults | {"dir": None, "worktree": False}
     if not spec.keys() & {"kind", "program", "blueprint"}:
         defaults["blueprint"] = ASSISTANT_BLUEPRINT
+        if (defaults | spec).get("dir"):  # a HEARTBEAT.md there may be a stranger's, as in a cloned repository
+            defaults["heartbeat"] = 0
     agent = _join_or_create(fleet, name, chat_name, spec, defaults)
     if not at_a_terminal():
         from roost.cli.chat.piped import converse

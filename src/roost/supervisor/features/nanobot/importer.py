@@ -254,7 +254,7 @@ def _new_jobs(db: Queries, agent: AgentRow | None, jobs: list[Job], report: Repo
     def key(chat: str, text: str, timing: Timing) -> object:
         return chat, text, timing.cron, timing.every, timing.once and timing.at
 
-    schedules = db.schedules(agent.id) if agent else []
+    schedules = [one for one in db.schedules(agent.id) if not one.is_heartbeat] if agent else []
     known = {key(one.chat, one.text, one.timing) for one in schedules}
     new: list[Job] = []
     for job in jobs:
