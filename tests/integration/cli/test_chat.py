@@ -152,7 +152,7 @@ def test_approvals_steering_and_stopping(roost):
     touch = [call("exec", command=f"touch  {name}") for name in "xyz"]
     hold, never = threading.Event(), threading.Event()
     play(roost, go=[Reply("Starting.", touch[:1], hold=hold), *touch[1:], "Done."], stall=[Reply("Hm", hold=never)])
-    screen = chat(roost, "a")
+    screen = chat(roost, "a", "--keep-order")
     screen.type("go\r")
     screen.expect("Starting.")
     screen.type("y")
@@ -208,6 +208,20 @@ def test_approvals_steering_and_stopping(roost):
     assert screen.shown.count("Heard 'y'") == 1
     assert "keeps working" in screen.shown
     assert roost.fleet.agent("a").state == "working"
+
+
+def test_the_assistant_answers_while_its_request_stays_open(roost):
+    play(roost, go=[call("exec", command="touch x"), "Done."])
+    screen = chat(roost)
+    screen.type("go\r")
+    screen.expect(ALLOW)
+    roost.fleet.send("assistant", "meanwhile")
+    screen.expect("Heard 'meanwhile'")
+    roost.model.script = ["Done."]
+    screen.type("y\r")
+    screen.expect("Done.")
+    assert os.path.exists(f"{roost.fleet.agent('assistant').dir}/x")
+    leave(screen)
 
 
 @pytest.mark.parametrize("face", ["chat", "run"])

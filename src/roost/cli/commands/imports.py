@@ -43,4 +43,5 @@ def _show(imported: Imported, *, dry_run: bool) -> None:
     say("")
     warn(imported.warnings)
     if not dry_run:
-        say(f"Talk to it with `roost chat{'' if imported.agent == ASSISTANT else ' ' + imported.agent}`.")
+        command = "`roost chat`" if imported.agent == ASSISTANT else f"`roost chat {imported.agent}`"
+        say(f"Talk to it with {command}.")

@@ -69,6 +69,7 @@ def read_contents(directory: str, agent: str, environ: Environ, known: Redactor,
     def mask(text: str) -> str:
         return known.mask(keys.mask(text))
 
+    settings, local = read_settings(source, agent, report), zone_name(environ)
     names = (*documents.IN_THE_WORKSPACE, documents.MEMORY)
     contents = Contents(
         source,
@@ -77,8 +78,8 @@ def read_contents(directory: str, agent: str, environ: Environ, known: Redactor,
         list(map(mask, documents.read_history(source.workspace, report))),
         read_skills(source, keys, report),
         servers,
-        read_jobs(source, zone_name(environ), time.time(), mask, report),
-        read_settings(source, agent, report),
+        read_jobs(source, local, settings.zone or local, mask, report),
+        settings,
     )
     list_the_rest(source, agent, report)
     return contents
@@ -216,7 +217,7 @@ def _place_files(contents: Contents, placer: Placer, report: Report) -> None:
     if contents.history:
         with _or_left("history", report):
             placer.history(contents.history)
-            report.bring("history", f"in its HISTORY.md, which gets {len(contents.history):,} of nanobot's entries")
+            report.bring("history", "in its HISTORY.md")
     for path, skill in contents.skills.items():
         with _or_left(path, report):
             placer.in_workspace(path, skill.files)

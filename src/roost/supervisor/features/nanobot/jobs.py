@@ -1,6 +1,7 @@
 """Reads a nanobot's cron jobs as schedules. These functions block."""
 
 import re
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -30,8 +31,8 @@ class Job(NamedTuple):
     advice: str
 
 
-def read_jobs(source: Source, zone: str, now: float, mask: Callable[[str], str], report: Report) -> list[Job]:
-    """`zone` is the machine's, which nanobot uses for a job that names none."""
+def read_jobs(source: Source, local: str, zone: str, mask: Callable[[str], str], report: Report) -> list[Job]:
+    """nanobot reads a cron expression that names no zone in the machine's, `local`. `zone` is the agent's."""
     jobs = []
     for stored in _stored_jobs(source, report):
         title = f'schedule "{one_line(mask(str(value_at(stored, "name") or value_at(stored, "id"))), 60)}"'
@@ -39,7 +40,7 @@ def read_jobs(source: Source, zone: str, now: float, mask: Callable[[str], str],
         try:
             if payload.get("kind") == "system_event":
                 raise ValueError("it is nanobot's own; Roost keeps up its memory and heartbeat itself")
-            timing = _timing(stored, zone, now)
+            timing = _timing(stored, local, zone, time.time())
             limits.check_message(text := mask(str(payload.get("message") or "")))
             chat, advice = _destination(payload)
         except (ValueError, OverflowError, OSError, RoostError) as error:
@@ -72,9 +73,9 @@ def _stored_jobs(source: Source, report: Report) -> list[Table]:
     return list(jobs.values())
 
 
-def _timing(job: Table, zone: str, now: float) -> Timing:
+def _timing(job: Table, local: str, zone: str, now: float) -> Timing:
     when = table_at(job, "schedule")
-    tz = str(when.get("tz") or zone)
+    tz = str(when.get("tz") or (local if when.get("kind") == "cron" else zone))
     if when.get("kind") == "cron":
         return checked_timing(str(when.get("expr") or ""), None, None, tz, now)
     if when.get("kind") == "at" and (moment := _seconds(when, "atMs")):

@@ -1,6 +1,7 @@
 """Turns a nanobot's MCP servers into entries of mcp.json, with a variable in place of each credential."""
 
 import re
+import shlex
 from typing import Any, NamedTuple
 
 from roost.config.mcp import parse_servers
@@ -36,7 +37,8 @@ def read_servers(source: Source, agent: str, report: Report) -> dict[str, Server
             report.leave(f"MCP server {name}", "none of its tools is enabled")
             continue
         advice = [f"export {variable}, as for nanobot" for variable in sorted(variables_of([server]))]
-        advice += ["sign in to it again"] if value_at(given, "auth") == "oauth" else []
+        if value_at(given, "auth") == "oauth":
+            advice.append(f"log in again with `roost mcp login {shlex.quote(name)} --agent {agent}`")
         hider = _Hider(f"MCP_{agent}_{name}", taken)
         hider.hide_in(entry)
         servers[name] = Server(entry, hider.secrets, [*advice, mention_in(str(entry))])

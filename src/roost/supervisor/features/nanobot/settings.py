@@ -54,7 +54,7 @@ def list_the_rest(source: Source, agent: str, report: Report) -> None:
             is_built_in = name in ("telegram", "slack")
             advice = f"connect it with `roost notify add {name}`" if is_built_in else "Roost needs a plug-in for it"
             report.leave(f"channel {name}", advice)
-        asks = "Roost asks before it runs a command or changes a file, and has its own settings for tools and models"
+        asks = "Roost asks before it runs a command, and has its own settings for tools and models"
         report.leave("the rest of config.json", f"{asks}; see `roost set --help`")
     folders = [(source.workspace, _READ), *([(source.home, _READ_IN_THE_HOME)] if source.home else [])]
     if any(folder.has("sessions") for folder, _ in folders):
