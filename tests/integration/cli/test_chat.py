@@ -51,7 +51,7 @@ def test_typing_history_and_coming_back(roost):
     (roost.work / "my notes.txt").write_text("notes")
     play(roost)
     screen = chat(roost)
-    assert f"in {roost.work}" in screen.shown
+    assert "Created assistant in" in screen.shown
     lines = {
         "one\\\rtwo\x1b\rthree": "one\ntwo\nthree",
         "\x1b[200~pasted\r/exit\rlines\x1b[201~": "pasted\n/exit\nlines",
@@ -94,6 +94,32 @@ def test_typing_history_and_coming_back(roost):
     assert "was removed" in screen.shown
 
 
+def test_which_agent_a_chat_is_with(roost):
+    def talk(directory, *arguments):
+        roost.work = roost.outside / directory
+        roost.work.mkdir(exist_ok=True)
+        roost.cli("chat", *arguments, input="hi\n")
+        agent = roost.fleet.agent(roost.events("message.queued")[-1].agent)
+        return agent, (agent.spec["blueprint"] or "").partition(":")[0]
+
+    roost.configure("worktree = true\n")
+    assistant, blueprint = talk("one", "--max-steps", "7")
+    assert (assistant.name, blueprint, assistant.spec["max_steps"]) == ("assistant", "roost/assistant", 7)
+    assert assistant.dir.startswith(str(roost.home)) and assistant.spec["heartbeat"]
+    roost.configure("")
+
+    own, blueprint = talk("two", "--kind", "builtin")
+    assert own.name.startswith("two-") and (own.dir, blueprint) == (str(roost.work), "")
+    assert talk("two")[0].id == own.id
+    assert talk("three")[0].id == assistant.id
+    assert talk("three", "--blueprint", "roost/reviewer")[1] == "roost/reviewer"
+
+    for arguments in (["helper"], ["--dir", "."]):
+        agent, blueprint = talk("four", *arguments)
+        assert (agent.dir, blueprint, agent.spec["heartbeat"]) == (str(roost.work), "roost/assistant", 0)
+    assert agent.name.startswith("four-")
+
+
 def test_a_long_reply_streams_once_and_stays_text(roost):
     hold = threading.Event()
     hostile = "<b>tag</b> [red]markup[/red] [here](http://a.test/x) &#x202e; <http://a.test/%1b> \x1b]0;owned\x07"
@@ -126,7 +152,7 @@ def test_approvals_steering_and_stopping(roost):
     touch = [call("exec", command=f"touch  {name}") for name in "xyz"]
     hold, never = threading.Event(), threading.Event()
     play(roost, go=[Reply("Starting.", touch[:1], hold=hold), *touch[1:], "Done."], stall=[Reply("Hm", hold=never)])
-    screen = chat(roost, "a")
+    screen = chat(roost, "a", "--keep-order")
     screen.type("go\r")
     screen.expect("Starting.")
     screen.type("y")
@@ -182,6 +208,20 @@ def test_approvals_steering_and_stopping(roost):
     assert screen.shown.count("Heard 'y'") == 1
     assert "keeps working" in screen.shown
     assert roost.fleet.agent("a").state == "working"
+
+
+def test_the_assistant_answers_while_its_request_stays_open(roost):
+    play(roost, go=[call("exec", command="touch x"), "Done."])
+    screen = chat(roost)
+    screen.type("go\r")
+    screen.expect(ALLOW)
+    roost.fleet.send("assistant", "meanwhile")
+    screen.expect("Heard 'meanwhile'")
+    roost.model.script = ["Done."]
+    screen.type("y\r")
+    screen.expect("Done.")
+    assert os.path.exists(f"{roost.fleet.agent('assistant').dir}/x")
+    leave(screen)
 
 
 @pytest.mark.parametrize("face", ["chat", "run"])
