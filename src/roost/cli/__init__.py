@@ -49,6 +49,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "The supervisor": {"commands.daemon": ("up", "down", "restart", "status", "serve", "service", "doctor")},
     "Set up": {
         "demo": ("demo",),
+        "commands.imports": ("import",),
         "commands.login": ("login",),
         "commands.completion": ("completion",),
         "commands.image": ("image",),

@@ -9,6 +9,7 @@ from roost.client.connection import key_or_new, url_of
 from roost.client.files import Paths, Registries, Source, locate, read_backlog, read_uploads
 from roost.client.transport import Transport
 from roost.core import limits
+from roost.core.assistant import ASSISTANT
 from roost.core.blueprints import BlueprintInfo, Param
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
@@ -27,10 +28,12 @@ from roost.core.views import (
     Event,
     Finding,
     Found,
+    Imported,
     Merge,
     NewToken,
     Outgoing,
     Outlet,
+    ProviderInfo,
     Pruned,
     Push,
     Receipt,
@@ -587,6 +590,16 @@ class AsyncFleet:
         body = {**self._with_caller(spec), "file": self._api.path(file), "name": name}
         return await self._call("POST", "/api/restore", Restored, body, long_running=True)
 
+    async def import_nanobot(
+        self, dir: str | os.PathLike[str], *, name: str = ASSISTANT, dry_run: bool = False
+    ) -> Imported:
+        """Bring a nanobot's files, memory, schedules and MCP servers to an assistant, from its home or workspace.
+
+        The agent is created if need be. Nothing in `dir` changes, and a second run adds only what is new.
+        """
+        body = {"dir": self._api.path(dir), "name": name, "dry_run": dry_run, "environ": self._environ}
+        return await self._call("POST", "/api/imports/nanobot", Imported, body, repeatable=True, long_running=True)
+
     async def add_blueprint(
         self,
         source: Source,
@@ -687,6 +700,18 @@ class AsyncFleet:
         """Make one small real call with a tool, and report on the key, TLS, model, price and context size."""
         body = {"model": model, "environ": self._environ}
         return await self._call("POST", "/api/model-check", list[Finding], body, long_running=True)
+
+    async def providers(self) -> list[ProviderInfo]:
+        """List the providers that `set_default_model` takes."""
+        body = {"environ": self._environ}
+        return await self._call("POST", "/api/providers", list[ProviderInfo], body, repeatable=True)
+
+    async def set_default_model(
+        self, model: str, *, key: str | None = None, base_url: str | None = None, password: str | None = None
+    ) -> list[Finding]:
+        """Check a model as `check_model` does. If it works, store `key` as a secret and the model in config.toml."""
+        body = {"model": model, "key": key, "base_url": base_url, "password": password, "environ": self._environ}
+        return await self._call("PUT", "/api/default-model", list[Finding], body, long_running=True)
 
     async def restart(self) -> Status:
         """Replace the supervisor. It keeps its keys, and workers go on."""

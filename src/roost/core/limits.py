@@ -105,6 +105,9 @@ CARRIED_FILES = 100_000
 VOLUME_BYTES = 32 * GIB  # of what comes back from one
 VOLUME_FILES = 2_000_000
 
+IMPORTED_BYTES = 32 * MIB  # of a history, of a file of schedules, or of all the skills together
+IMPORTED_FILES = 5000  # of all the skills together
+
 BLUEPRINT_FILES = 2000
 BLUEPRINT_BYTES = 100 * MIB
 COMPONENTS = 64  # of one blueprint, direct or not

@@ -537,6 +537,15 @@ class Finding(msgspec.Struct):
     detail: str  # with the fix, unless it is ok
 
 
+class ProviderInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """A provider of models."""
+
+    name: str
+    base_url: str  # empty if the user has to give one
+    key_variable: str | None  # None if it takes no key
+    default_model: str | None
+
+
 class RepoSetup(msgspec.Struct, frozen=True, kw_only=True):
     """The result of `roost init`."""
 
@@ -562,6 +571,24 @@ class Restored(msgspec.Struct, frozen=True, kw_only=True):
     would_run: dict[str, list[str]]  # by kind, such as "check" or "queued"
     granted: dict[str, list[str]]
     notes: list[str]  # what did not come along
+
+
+class ImportItem(msgspec.Struct, frozen=True):
+    """Something that an import found."""
+
+    what: str
+    detail: str  # where it went; or why it was left, and what to do
+
+
+class Imported(msgspec.Struct, frozen=True, kw_only=True):
+    """What an import brought from another assistant, and what it left. After a dry run, what it would."""
+
+    agent: str
+    created: bool  # or else the agent was there
+    source: str  # the workspace that was read
+    brought: list[ImportItem]  # also by an earlier run
+    left: list[ImportItem]
+    warnings: list[str]
 
 
 Action = Literal["stop", "start", "cancel", "retry"]

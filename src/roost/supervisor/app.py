@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
@@ -42,6 +42,7 @@ from roost.supervisor.features.checkpoints.forks import Forks
 from roost.supervisor.features.checkpoints.rewind_plans import RewindPlanner
 from roost.supervisor.features.checkpoints.rewinds import Rewinds
 from roost.supervisor.features.checkpoints.turn_diffs import TurnDiffs
+from roost.supervisor.features.default_model import DefaultModel
 from roost.supervisor.features.mcp_logins import McpLogins
 from roost.supervisor.features.merges.candidates import Candidates
 from roost.supervisor.features.merges.diffs import Diffs
@@ -115,6 +116,7 @@ from roost.supervisor.workers.pool import Workers
 from roost.supervisor.workers.provisioner import Provisioner
 
 if TYPE_CHECKING:
+    from roost.supervisor.features.nanobot.importer import NanobotImporter
     from roost.supervisor.features.outbound.manager import OutletManager
     from roost.supervisor.features.pulls.requests import PullRequests
     from roost.supervisor.features.retention.sweep import Sweep
@@ -255,6 +257,7 @@ class Supervisor:
         self.schedules = Schedules(store, redactor)
         self.callers = CallerActions(home, store, source, templates, self.agents, self.inbox)
         self.model_check = ModelCheck(source, environments, resolver, prices, keyring, models, self._model_calls)
+        self.default_model = DefaultModel(home, source, environments, keyring, self.secrets, self.model_check)
         self.turn_diffs = TurnDiffs(store, redactor, due, worktrees)
         self.diffs = Diffs(store, redactor, worktrees, self.turn_diffs)
         planner = RewindPlanner(home, store, redactor, worktrees, checkpoints, programs)
@@ -391,6 +394,12 @@ class Supervisor:
     def handover(self) -> Handover:
         """Returns the in-memory state that a successor needs: the environment, the keys and the API's flags."""
         return Handover(self.environments.default, [HeldKey(*key) for key in self._keyring.held()], self.api_flags)
+
+    @cached_property
+    def nanobot(self) -> "NanobotImporter":
+        from roost.supervisor.features.nanobot.importer import NanobotImporter
+
+        return NanobotImporter(self.home, self.store, self.environments, self.redactor, self.secrets, self.agents)
 
     def _new_manager(self) -> "OutletManager":
         from roost.supervisor.features.outbound.manager import OutletManager

@@ -6,6 +6,7 @@ from roost.api.routes import (  # noqa: F401
     blueprints,
     callers,
     dashboard,
+    imports,
     mcp_logins,
     messages,
     outlets,
