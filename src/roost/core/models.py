@@ -76,6 +76,7 @@ _OPENAI_URLS = (
     r"https://(\w+\.)?api\.openai\.com/v1"
     r"|https://[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)/openai/v1"
 )
+NO_MODEL = "no model is chosen"  # how that error begins
 BEDROCK_URL = "https://bedrock-runtime.{region}.amazonaws.com"
 AWS_ACCESS_KEYS = "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN"
 
@@ -297,7 +298,7 @@ def default_model(providers: Mapping[str, Provider], environ: Mapping[str, str])
             return f"{name}:{provider.default_model}"
     raise RoostError(
         "unknown_model",
-        "no model is chosen; export a key such as ANTHROPIC_API_KEY or OPENAI_API_KEY, or pass --model PROVIDER:MODEL",
+        f"{NO_MODEL}; export a key such as ANTHROPIC_API_KEY or OPENAI_API_KEY, or pass --model PROVIDER:MODEL",
     )
 
 

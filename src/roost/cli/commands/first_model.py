@@ -12,6 +12,7 @@ from roost.cli.render.output import remark, warn
 from roost.client.blocking import Fleet
 from roost.client.environment import is_remote
 from roost.core.errors import RoostError
+from roost.core.models import NO_MODEL
 from roost.core.views import AgentInfo, ProviderInfo
 from roost.system import extras
 
@@ -27,7 +28,7 @@ def with_a_model(fleet: Fleet, use: Callable[[], T]) -> T:
     try:
         return use()
     except RoostError as error:
-        if not (error.message.startswith("no model is chosen") and at_a_terminal() and sys.stderr.isatty()):
+        if not (error.message.startswith(NO_MODEL) and at_a_terminal() and sys.stderr.isatty()):
             raise
     _set_up(fleet)
     return use()
