@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from roost.builtin.call_policy import AllowedCall, ImmediateResult, check_call
 from roost.builtin.conversation import INTERRUPTED
 from roost.builtin.journal import Journal
+from roost.builtin.printed import masked_piece
 from roost.builtin.sending import prepare_files
 from roost.core import limits
 from roost.core.driver import WorkerGone
@@ -119,7 +120,7 @@ class ToolCallRunner:
             return await self._services.extensions.job(self._turn, self._journal.conversation.turn_began, started)
         resolved = self._turn.resolved
         assert resolved.spec.dir
-        allowed = started.arguments.get("timeout", limits.FILE_TOOL_S)
+        allowed = started.arguments.get("timeout", limits.FILE_TOOL_S) + started.arguments.get("wait", 0)
         timeout = min(allowed, self._turn.seconds_left() + limits.DEADLINE_SLACK_S)
         env = await self._turn.environment()
         job = Job(started.call, self._turn.message_id, started.name, started.arguments, resolved.spec.dir, env, timeout)
@@ -136,7 +137,12 @@ class ToolCallRunner:
         if result.images:
             images = await asyncio.to_thread(store_images, self._journal.files.outputs, result.images)
         hint = self._progress.started[call.id].hint
-        finished = self._result(call, hint, result.ok, result.output, images)
+        output = result.output
+        if result.printed:
+            stored_at = output_file(self._journal.files.outputs, call.id) if result.stored else None
+            printed = await asyncio.to_thread(masked_piece, result.printed, stored_at, self._redactor)
+            output = printed.removesuffix("\n") + f"\n{output}"
+        finished = self._result(call, hint, result.ok, output, images)
         await self._journal.record(replace(finished, seen=result.seen))
 
     async def _mask_stored(self, call: Call) -> None:

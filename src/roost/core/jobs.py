@@ -52,6 +52,15 @@ class Result(msgspec.Struct, frozen=True, tag="result"):
     answer: bytes = b""  # to a survey, as JSON
     seen: Seen | None = None
     files: tuple[bytes, ...] = ()  # of a LOAD_JOB
+    printed: str = ""  # by a background command, so it may begin or end inside a key; it goes before `output`
+
+
+class BackgroundCommand(msgspec.Struct, frozen=True):
+    """A command that an agent has left running."""
+
+    id: str
+    command: str
+    started_at: float
 
 
 def output_file(outputs: str, job_id: str) -> str:

@@ -29,7 +29,7 @@ class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ReadFile(Tool, frozen=True):
-    """Read a text file. A long file comes in pages; the result says how to get the next one."""
+    """Read a text file, picture, PDF, DOCX, XLSX or PPTX. A long one comes in pages; the result says how to go on."""
 
     name = "read_file"
     effect = "read"
@@ -93,6 +93,21 @@ class Exec(Tool, frozen=True):
     effect = "run"
     command: Text
     timeout: _Timeout = limits.EXEC_DEFAULT_S
+    background: Annotated[bool, Meta(description="Leave it running, with no timeout, and get its id.")] = False
+
+
+class Background(Tool, frozen=True):
+    """List the commands that exec left running, read one's new output and exit code, or stop one."""
+
+    name = "background"
+    effect = "run"
+    action: Literal["list", "read", "stop"]
+    id: Annotated[str, Meta(max_length=64)] = ""
+    wait: Annotated[float, seconds, Meta(ge=0, le=limits.BACKGROUND_WAIT_S, description="Seconds, for output.")] = 0
+
+    def __post_init__(self) -> None:
+        if self.action != "list" and not self.id:
+            raise ValueError(f"{self.action} needs an id")
 
 
 class AskUser(Tool, frozen=True):
@@ -249,7 +264,9 @@ WebTool = WebFetch | WebSearch
 StoreTool = Message | GiveUp | Spawn | ListChildren | MessageChild | CancelChild | Cron | Plan | SearchHistory
 # What a hosted program may ask of the supervisor.
 HostedTool = Message | GiveUp | Spawn | Delegate | ListChildren | Roster | MessageChild | CancelChild
-TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in get_args(FileTool | Exec | AskUser | WebTool | StoreTool)}
+TOOLS: dict[str, type[Tool]] = {
+    tool.name: tool for tool in get_args(FileTool | Exec | Background | AskUser | WebTool | StoreTool)
+}
 
 
 class ToolSchema(msgspec.Struct, frozen=True):
@@ -262,7 +279,8 @@ class ToolSchema(msgspec.Struct, frozen=True):
 
 @cache
 def schema_of(name: str) -> ToolSchema:
-    _, components = msgspec.json.schema_components([TOOLS[name]])
+    # As it comes back from the log, with no tuples: a schema that differs from the logged one begins a new epoch.
+    _, components = msgspec.json.decode(msgspec.json.encode(msgspec.json.schema_components([TOOLS[name]])))
     for component in components.values():
         del component["title"]
     parameters = components.pop(TOOLS[name].__name__)
@@ -287,6 +305,8 @@ def hint(tool: Tool) -> str:
     first = next(iter(arguments_of(tool).values()), None)
     if isinstance(tool, Message):
         first = first or ", ".join(tool.files)
+    elif isinstance(tool, Background):
+        first = f"{tool.action} {tool.id}"
     if first and isinstance(first, str):
         return hint_of(name_of(tool), first)
     return f"{name_of(tool)}({'…' if first else ''})"
@@ -297,6 +317,8 @@ def name_of(tool: Tool) -> str:
 
 
 def arguments_of(tool: Tool) -> dict[str, Any]:
+    if isinstance(tool, Exec) and not tool.background:  # a worker may outlive an upgrade, and refuses what is new to it
+        return {"command": tool.command, "timeout": tool.timeout}
     return tool.arguments if isinstance(tool, Extension) else msgspec.structs.asdict(tool)
 
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from roost.core.jobs import Job, Result
+from roost.core.jobs import BackgroundCommand, Job, Result
 from roost.link.hosting import FromHost, ToHost
 from roost.link.tunnel_frames import CallStatus, TunnelFrame
 
@@ -17,6 +17,13 @@ class Hello(msgspec.Struct, frozen=True, tag="hello"):
     pid: int
     jobs: dict[str, str]  # every job not yet acknowledged, with its message
     hosting: bool = False  # its unacknowledged notes and its ProgramStatus follow
+    background: tuple[BackgroundCommand, ...] = ()
+
+
+class Running(msgspec.Struct, frozen=True, tag="running"):
+    """Lists the worker's background commands, whenever one starts or ends."""
+
+    commands: tuple[BackgroundCommand, ...]
 
 
 class Ack(msgspec.Struct, frozen=True, tag="ack"):
@@ -37,4 +44,4 @@ class Dropped(msgspec.Struct, frozen=True, tag="dropped"):
     id: str
 
 
-Frame = Hello | Job | Result | Ack | Drop | Dropped | ToHost | FromHost | TunnelFrame | CallStatus
+Frame = Hello | Job | Result | Ack | Drop | Dropped | Running | ToHost | FromHost | TunnelFrame | CallStatus

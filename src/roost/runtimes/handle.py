@@ -12,8 +12,8 @@ import msgspec
 from roost.core import limits, runtimes
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
-from roost.core.jobs import Job, Result
-from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
+from roost.core.jobs import BackgroundCommand, Job, Result
+from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello, Running
 from roost.link.hosting import FromHost, ToHost
 from roost.link.stream import Link, LinkLost, NetworkLost
 from roost.link.tunnel_frames import CallStatus, Connect, TunnelFrame
@@ -25,7 +25,7 @@ from roost.system.clock import awake_timeout
 _ANSWER_TIMEOUT_S = 30.0  # a worker that is this late with any answer is taken to be hung
 _RESULT_CHARS = 16 * limits.RESULT_EDGE_BYTES
 DIED = "it died"
-_FROM_A_WORKER = Result | Dropped | FromHost | TunnelFrame
+_FROM_A_WORKER = Result | Dropped | Running | FromHost | TunnelFrame
 _LINK_LOSSES = 5  # in a row, with no frame in between
 _SOUND_LINK_S = 1.0  # a link that lasts this long resets that count, even if no frame came
 
@@ -57,6 +57,8 @@ class Handle:
         self.plan: str | None = None  # the fingerprint of its WorkerConfig, if that is known
         self.jobs = dict(hello.jobs)  # the message of each job that the worker holds
         self.hosting = hello.hosting
+        self.background = hello.background[: limits.BACKGROUND_COMMANDS]  # the commands that are running
+        self.on_background_ended: Callable[[], None] = lambda: None  # called when the last of them has
         self.mishap: str | None = None  # why it died, if its runtime knows
         self.receiver: FrameReceiver | None = None
         self.accept: Callable[[Connect], asyncio.Protocol] | None = None  # serves the worker's tunnels
@@ -175,6 +177,7 @@ class Handle:
             self._link, hello = greeted
             if self.ending or hello.incarnation != self.incarnation:
                 break
+            self._note_background(hello.background)
             for frame, _ in self._awaited.values():
                 self._link.send(frame)
             if self.receiver:
@@ -186,6 +189,11 @@ class Handle:
                 self._cause = self.mishap = cause
         except RoostError as error:
             log.error("%s", error)  # and the runtime will refuse to start a replacement
+
+    def _note_background(self, commands: tuple[BackgroundCommand, ...]) -> None:
+        before, self.background = self.background, commands[: limits.BACKGROUND_COMMANDS]
+        if before and not commands:
+            self.on_background_ended()
 
     async def _reconnect(self) -> tuple[Link, Hello] | None:
         self._reconnecting = True
@@ -207,6 +215,9 @@ class Handle:
                 if isinstance(frame, TunnelFrame):
                     tunnels.receive(frame, self.accept)
                     continue
+                if isinstance(frame, Running):
+                    self._note_background(frame.commands)
+                    continue
                 if isinstance(frame, FromHost):
                     if self.receiver:
                         await self.receiver.receive(frame)
@@ -225,7 +236,7 @@ class Handle:
 
 def _bounded(result: Result | Dropped) -> Result:
     assert isinstance(result, Result)
-    return msgspec.structs.replace(result, output=result.output[:_RESULT_CHARS])
+    return msgspec.structs.replace(result, output=result.output[:_RESULT_CHARS], printed=result.printed[:_RESULT_CHARS])
 
 
 async def greet(runtime: Runtime | Runtimes, agent_id: str) -> tuple[Link, Hello] | None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shutil
 from collections.abc import Callable
 from subprocess import DEVNULL
 from typing import TypeVar
@@ -17,16 +18,21 @@ T = TypeVar("T")
 
 _CHUNK = 64 * 1024
 _PIPE_CHUNKS = 16  # a pipe holds at most 1 MiB
+# Nobody is at a terminal, so nothing may wait for one.
+_UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
+
+
+def shell_for(command: str, job: Job) -> tuple[list[str], dict[str, str]]:
+    """Return the arguments and the environment that run a shell command."""
+    env = {"PATH": os.defpath, **_UNATTENDED, **job.env}
+    return [shutil.which("bash", path=env["PATH"]) or "/bin/sh", "-c", command], env
 
 
 async def run_command(
     argv: list[str], job: Job, env: dict[str, str], output: Output, children: Children, *, show_exit: bool = True
 ) -> Result:
-    pipe = _Pipe(output)
-    try:
-        pid, exited = children.spawn(argv, job.dir, env | {JOB_TAG: job.id}, (DEVNULL, pipe.write_end, pipe.write_end))
-    finally:
-        os.close(pipe.write_end)
+    pipe = Pipe(output.add)
+    pid, exited = pipe.spawn(children, argv, job.dir, env | {JOB_TAG: job.id})
     try:
         with contextlib.suppress(TimeoutError):
             async with awake_timeout(job.timeout):
@@ -34,7 +40,7 @@ async def run_command(
     finally:
         cut_short = not exited.done()
         try:
-            all_ended = not cut_short or await finish_in_a_thread(lambda: _kill(job.id, pid))
+            all_ended = not cut_short or await finish_in_a_thread(lambda: kill_tree(job.id, pid))
         finally:
             pipe.detach()
     text = await finish_in_a_thread(output.finish)
@@ -61,28 +67,41 @@ async def finish_in_a_thread(work: Callable[[], T]) -> T:
         raise
 
 
-def _kill(job_id: str, pid: int) -> bool:
+def kill_tree(job_id: str, pid: int | None) -> bool:
     from roost.worker.tree import end_tree
 
     return end_tree(JOB_TAG, job_id, leader=pid)
 
 
-class _Pipe:
-    """Feeds an Output while the command runs. A process left in the background may go on writing, to nowhere."""
+class Pipe:
+    """Passes on what a command prints. A process left in the background may go on writing, to nowhere."""
 
-    def __init__(self, output: Output) -> None:
-        self._output: Output | None = output
-        self._read_end, self.write_end = os.pipe()
+    def __init__(self, take: Callable[[bytes], None]) -> None:
+        self._take: Callable[[bytes], None] | None = take
+        self._read_end, self._write_end = os.pipe()
         self._open = True
         os.set_blocking(self._read_end, False)
         asyncio.get_running_loop().add_reader(self._read_end, self._read)
 
-    def detach(self) -> None:
-        """Read what is left in the pipe, and discard whatever comes later."""
+    def spawn(
+        self, children: Children, argv: list[str], cwd: str, env: dict[str, str]
+    ) -> tuple[int, asyncio.Future[int]]:
+        """Start the command that writes to the pipe."""
+        try:
+            return children.spawn(argv, cwd, env, (DEVNULL, self._write_end, self._write_end))
+        finally:
+            os.close(self._write_end)
+
+    def drain(self) -> None:
+        """Read what is in the pipe by now."""
         for _ in range(_PIPE_CHUNKS):
             if not (self._open and self._read()):
                 break
-        self._output = None
+
+    def detach(self) -> None:
+        """Read what is left in the pipe, and discard whatever comes later."""
+        self.drain()
+        self._take = None
 
     def _read(self) -> bool:
         try:
@@ -93,6 +112,6 @@ class _Pipe:
             asyncio.get_running_loop().remove_reader(self._read_end)
             os.close(self._read_end)
             self._open = False
-        elif self._output:
-            self._output.add(data)
+        elif self._take:
+            self._take(data)
         return bool(data)

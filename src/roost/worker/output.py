@@ -16,7 +16,7 @@ class Output:
     """
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path  # it may change until `finish`, within its directory
         self._held = bytearray()  # everything while it is short, then its two ends
         self._size = 0
         self._file: FileIO | None = None
@@ -41,9 +41,9 @@ class Output:
         if self._failure:
             rest = f"they could not be saved: {self._failure}"
         elif self._size > STORED_OUTPUT_BYTES:
-            rest = f"the first {STORED_OUTPUT_BYTES // MIB} MiB of the output are in {self._path}"
+            rest = f"the first {STORED_OUTPUT_BYTES // MIB} MiB of the output are in {self.path}"
         else:
-            rest = f"the whole output is in {self._path}"
+            rest = f"the whole output is in {self.path}"
         head = self._held[:RESULT_EDGE_BYTES].decode(errors="replace")
         tail = self._held[RESULT_EDGE_BYTES:].decode(errors="replace")
         return f"{head}\n[{self._size - len(self._held):,} bytes left out; {rest}]\n{tail}"
@@ -54,7 +54,7 @@ class Output:
 
     def _store(self, data: bytes) -> None:
         try:
-            self._file = self._file or _nameless_file(os.path.dirname(self._path))
+            self._file = self._file or _nameless_file(os.path.dirname(self.path))
             while data:
                 data = data[self._file.write(data) :]
         except OSError as error:
@@ -65,15 +65,15 @@ class Output:
             return
         try:
             self._file.seek(0)
-            with open(self._path, "wb") as named:
+            with open(self.path, "wb") as named:
                 shutil.copyfileobj(self._file, named)
                 named.flush()
                 os.fsync(named)
-            sync(os.path.dirname(self._path))
+            sync(os.path.dirname(self.path))
         except OSError as error:
             self._failure = error.strerror
             with contextlib.suppress(OSError):
-                os.unlink(self._path)  # the database needs the room more
+                os.unlink(self.path)  # the database needs the room more
         self.stored = not self._failure
 
 

@@ -6,13 +6,19 @@ import time
 from collections.abc import Iterable, Iterator
 
 from roost.core import limits
+from roost.core.images import media_type_of
 from roost.core.jobs import Seen
 from roost.core.text import encodable, sniff
 from roost.core.tools import ListDir, ReadFile
+from roost.worker.documents import SIGNATURE_BYTES, may_be_document
 from roost.worker.textfile import ToolError, open_regular, version_of
 
 PAGE_BYTES = 2 * limits.RESULT_EDGE_BYTES
 _SAMPLE_BYTES = 64 * limits.KIB
+
+
+class NeedsConverting(Exception):
+    """The file is a picture, or may be a document."""
 
 
 def check_unmoved(path: str) -> None:
@@ -49,16 +55,21 @@ def lines_of(file: io.TextIOWrapper, longest: int, deadline: float = float("inf"
 
 
 def read_file(call: ReadFile, timeout: float) -> tuple[str, Seen]:
+    with open_regular(call.path) as file:
+        start, size = file.read(SIGNATURE_BYTES), os.fstat(file.fileno()).st_size
+    if media_type_of(start) or may_be_document(start):
+        raise NeedsConverting
     version = version_of(call.path)  # first, so that a change meanwhile makes it out of date
-    page, to_the_end = _page(call, timeout)
+    page, to_the_end = page_of(open_text(call.path), call, timeout, f"a {size:,}-byte file")
     return page, Seen(encodable(call.path), version, to_the_end and call.offset == 1)
 
 
-def _page(call: ReadFile, timeout: float) -> tuple[str, bool]:
+def page_of(file: io.TextIOWrapper, call: ReadFile, timeout: float, whole: str) -> tuple[str, bool]:
+    """Return the lines that the call asks for, and whether they reach the end. Closes the file."""
     page: list[str] = []
     room = PAGE_BYTES
     number = 0
-    with open_text(call.path) as file:
+    with file:
         for number, line in enumerate(lines_of(file, PAGE_BYTES + 1, time.monotonic() + timeout), 1):
             if number < call.offset:
                 continue
@@ -68,8 +79,7 @@ def _page(call: ReadFile, timeout: float) -> tuple[str, bool]:
                 advice = f"use exec for the rest, or go on with offset={number + 1}"
                 return f"{start}\n[Line {number} is cut here; {advice}]", False
             if room < 0 or len(page) == call.limit:
-                size = os.path.getsize(call.path)
-                page.append(f"[Lines {call.offset}-{number - 1} of a {size:,}-byte file; go on with offset={number}]")
+                page.append(f"[Lines {call.offset}-{number - 1} of {whole}; go on with offset={number}]")
                 return "".join(page), False
             page.append(line)
     if not page and number:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -13,19 +12,17 @@ import msgspec
 from roost.core import environ
 from roost.core.jobs import GIT_JOB, LOAD_JOB, Basis, Job, Result, output_file, replaced_file
 from roost.core.text import encodable
-from roost.core.tools import TOOLS, EditFile, Exec, FileTool, Glob, Grep, ListDir, ReadFile, WriteFile
+from roost.core.tools import TOOLS, Background, EditFile, Exec, FileTool, Glob, Grep, ListDir, ReadFile, WriteFile
 from roost.worker import editing, reading
+from roost.worker.background import BackgroundCommands
 from roost.worker.children import Children
-from roost.worker.command import finish_in_a_thread, run_command
+from roost.worker.command import finish_in_a_thread, run_command, shell_for
 from roost.worker.output import Output
 from roost.worker.tags import PLAN_TAG
 from roost.worker.textfile import ToolError
 
-# Nobody is at a terminal, so nothing may wait for one.
-_UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
 
-
-async def run_job(job: Job, outputs: str, children: Children) -> Result:
+async def run_job(job: Job, outputs: str, children: Children, background: BackgroundCommands) -> Result:
     if job.tool == GIT_JOB:
         with contextlib.closing(Output(output_file(outputs, job.id))) as output:
             return await _run_helper("roost.workspaces.inside", job.arguments["folders"], job, output, children)
@@ -37,17 +34,26 @@ async def run_job(job: Job, outputs: str, children: Children) -> Result:
             return Result(job.id, True, "", files=files)
         if isinstance(tool, FileTool) and PLAN_TAG in os.environ:
             tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(_located, tool.path))
+        if isinstance(tool, Background):
+            return await background.run(tool, job)
+        if isinstance(tool, Exec) and tool.background:
+            return await background.start(tool, job)
         if isinstance(tool, Exec):
-            env = {"PATH": os.defpath, **_UNATTENDED, **job.env}
-            shell = shutil.which("bash", path=env["PATH"]) or "/bin/sh"
-            return await run_command([shell, "-c", tool.command], job, env, output, children)
+            argv, env = shell_for(tool.command, job)
+            return await run_command(argv, job, env, output, children)
         if isinstance(tool, Grep | Glob):
             # In a process of its own, because a regular expression can run for ever and a thread cannot be killed.
             arguments = job.dir, job.tool, msgspec.json.encode(tool).decode()
             return await _run_helper("roost.worker.search", arguments, job, output, children)
         assert isinstance(tool, ReadFile | WriteFile | EditFile | ListDir)
         work = partial(_run_file_tool, tool, job, replaced_file(outputs, job.id))
-        return await (asyncio.to_thread(work) if tool.effect == "read" else finish_in_a_thread(work))
+        try:
+            return await (asyncio.to_thread(work) if tool.effect == "read" else finish_in_a_thread(work))
+        except reading.NeedsConverting:
+            from roost.worker.documents.jobs import read_converted
+
+            assert isinstance(tool, ReadFile)
+            return await read_converted(tool, job, outputs, children)
     except (ToolError, ValueError) as error:
         return Result(job.id, False, encodable(str(error)))
     except OSError as error:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from roost.core.jobs import FILES_JOB, Job, Result
-from roost.core.tools import Exec
-from roost.link.frames import VERSION, Ack, Drop, Dropped, Frame, Hello
+from roost.core.tools import Background, Exec
+from roost.link.frames import VERSION, Ack, Drop, Dropped, Frame, Hello, Running
 from roost.link.hosting import Open, ToHost
 from roost.link.stream import Link, LinkLost
 from roost.link.tunnel_frames import CallStatus, TunnelFrame
+from roost.worker.background import BackgroundCommands
 from roost.worker.children import Children
 from roost.worker.network.ports import Ports
 from roost.worker.run import run_job
@@ -41,6 +42,7 @@ class Server:
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._link_changed = asyncio.Event()
         self._ports = Ports()
+        self._background = BackgroundCommands(outputs, children, lambda: self._send(Running(self._background.running)))
         self._host: Host | None = None
         self._extensions: ExtensionJobs | None = None
         self._files: FileJobs | None = None
@@ -56,7 +58,8 @@ class Server:
                 await asyncio.wait_for(self._link_changed.wait(), None if self._channel else self._wait_alone_s)
             except TimeoutError:
                 home_is_gone = not await asyncio.to_thread(os.path.isdir, self._outputs)
-                if home_is_gone or not (self._jobs or (self._host and self._host.must_keep_running)):
+                is_needed = self._jobs or self._background.running or (self._host and self._host.must_keep_running)
+                if home_is_gone or not is_needed:
                     return
 
     async def attend(self, channel: Link) -> None:
@@ -68,7 +71,9 @@ class Server:
         held = {job_id: message for job_id, (message, _) in self._jobs.items() if message is not None}
         if self._host and self._host.message:
             held[self._host.message] = self._host.message
-        channel.send(Hello(VERSION, self._incarnation, os.getpid(), held, hosting=self._host is not None))
+        channel.send(
+            Hello(VERSION, self._incarnation, os.getpid(), held, self._host is not None, self._background.running)
+        )
         if self._host:
             self._host.connect(channel)
         self._ports.connect(channel)
@@ -107,6 +112,7 @@ class Server:
             if not task.cancelling():
                 task.cancel()
         await asyncio.gather(*(task for _, task in self._jobs.values()), return_exceptions=True)
+        self._background.close()
         return await self._host.finish() if self._host else None
 
     async def close(self) -> None:
@@ -150,14 +156,14 @@ class Server:
                 self._extensions = self._extensions or self._new_extensions()
                 return await self._extensions.run(job)
             began = asyncio.get_running_loop().time()
-            return self._with_refusals(await run_job(job, self._outputs, self._children), job, began)
+            return self._with_refusals(await run_job(job, self._outputs, self._children, self._background), job, began)
         except Exception as error:
             traceback.print_exc()
             return Result(job.id, False, f"The tool crashed, and may have taken effect: {error!r}"[:2000])
 
     def _with_refusals(self, result: Result, job: Job, began: float) -> Result:
         """Adds why the proxy refused a command its hosts. Most programs print only the status."""
-        reasons = self._ports.refusals_since(began) if job.tool == Exec.name else ()
+        reasons = self._ports.refusals_since(began) if job.tool in (Exec.name, Background.name) else ()
         added = "".join(f"\n[Roost: {reason}]" for reason in reasons if reason not in result.output)
         return msgspec.structs.replace(result, output=result.output + added) if added else result
 
@@ -193,6 +199,6 @@ class Server:
         if not task.cancelled():
             self._send(task.result())
 
-    def _send(self, frame: Result | Dropped) -> None:
+    def _send(self, frame: Result | Dropped | Running) -> None:
         if self._channel:
             self._channel.send(frame)

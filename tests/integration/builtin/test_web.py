@@ -16,6 +16,7 @@ from urllib.parse import parse_qs, urlsplit
 import psutil
 import pytest
 
+from document_files import pdf
 from harness import alive, until
 from roost.builtin.web import Web
 from roost.config.web import WebConfig
@@ -198,8 +199,9 @@ def test_text_passes_through_and_the_rest_is_named(roost, site):
         site.serve("/source", "print('é')", "application/octet-stream"): "print('é')",
         site.serve("/zipped", gzip.compress(b"small"), Content_Encoding="gzip"): "small",
         site.serve("/empty"): "[The page has no text.]",
-        site.serve("/pdf", "%PDF-1.7", "application/pdf"): (
-            "This is a binary file (application/pdf, 8 bytes), so it is not shown."
+        site.serve("/pdf", pdf("Hello"), "application/octet-stream"): "[Page 1 of 1]\nHello\n",
+        site.serve("/cut", "%PDF-1.7", "application/pdf"): (
+            "This PDF is damaged or incomplete. Get a new copy, or open it and save it again."
         ),
         site.serve("/lie", b"\0\1\2"): "This is a binary file (text/plain, 3 bytes), so it is not shown.",
     }

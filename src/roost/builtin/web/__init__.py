@@ -28,8 +28,6 @@ class Web:
     async def run(self, tool: WebTool, spec: Spec, call_id: str, outputs: str) -> Result:
         """Returns a failure as a result too. A long result is saved whole in the call's file, in `outputs`."""
         from roost.builtin.web.runner import WebToolRunner
-        from roost.core.hosts import HostList
 
         self._runner = self._runner or WebToolRunner(self._keyring)
-        hosts = HostList(spec.allow_hosts if spec.isolated else ())
-        return await self._runner.run(tool, self._config(), hosts, call_id, outputs)
+        return await self._runner.run(tool, self._config(), spec, call_id, outputs)

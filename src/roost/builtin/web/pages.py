@@ -13,6 +13,7 @@ from roost.core.images import media_type_of
 from roost.core.limits import KIB, MIB
 from roost.core.text import one_line, sniff
 from roost.system.subprocesses import run_module
+from roost.worker import documents
 
 _TEXT_TYPE = re.compile(r"^text/|[/+](json|xml|javascript)$")
 _HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.I)
@@ -31,12 +32,12 @@ class WebPage(NamedTuple):
 
 
 class Pages:
-    """Converts responses to pages, limiting how many HTML conversions run at once."""
+    """Converts responses to pages, limiting how many conversions run at once."""
 
     def __init__(self) -> None:
         self._conversions = asyncio.Semaphore(limits.CONVERSIONS_AT_ONCE)
 
-    async def read(self, response: WebResponse, timeout: float) -> WebPage:
+    async def read(self, response: WebResponse, timeout: float, *, converts_pdf: bool) -> WebPage:
         ok = 200 <= response.status < 300
         notes = [f"[Redirected to {response.url}]"] if response.redirected else []
         if not ok:
@@ -46,6 +47,12 @@ class Pages:
             if response.cut:
                 return WebPage(False, "\n".join([*notes, f"This image is {size}, which is too large to show."]))
             return WebPage(ok, "\n".join([*notes, f"An image ({image_type}, {size})."]), (response.body,))
+        if converts_pdf and documents.is_pdf(response.body):
+            if response.cut:
+                return WebPage(False, "\n".join([*notes, f"This PDF is {size}; download it, and use read_file."]))
+            async with self._conversions:
+                pdf = await _converted(response.body, timeout)
+            return WebPage(ok and not pdf.problem, "\n".join([*notes, pdf.text or f"This PDF {pdf.problem}"]))
         if (text := await asyncio.to_thread(_text_of, response)) is None:
             kind = one_line(response.media_type, 100) or "no stated type"
             return WebPage(False, "\n".join([*notes, f"This is a binary file ({kind}, {size}), so it is not shown."]))
@@ -83,6 +90,16 @@ def _text_of(response: WebResponse) -> str | None:
                 text = body.decode(_WEB_CHARSETS.get(name, name), "replace")
                 return None if "\0" in text[:KIB] else text
     return None
+
+
+async def _converted(data: bytes, timeout: float) -> documents.Converted:
+    try:
+        answer = await run_module(documents.__name__, [str(timeout)], environ.for_worker(os.environ), timeout, data)
+    except TimeoutError:
+        return documents.Converted(problem=f"could not be read within {timeout:g} s.")
+    except OSError:
+        answer = b""
+    return documents.decode(answer)
 
 
 async def _markdown(html: str, url: str, timeout: float) -> str:

@@ -11,6 +11,7 @@ from roost.config.web import WebConfig
 from roost.core import limits
 from roost.core.hosts import HostList
 from roost.core.jobs import Result, output_file
+from roost.core.spec import Spec
 from roost.core.text import one_line
 from roost.core.tools import WebFetch, WebTool
 from roost.credentials.keys import Keyring
@@ -30,11 +31,14 @@ class WebToolRunner:
     def close(self) -> None:
         self._client.close()
 
-    async def run(self, tool: WebTool, config: WebConfig, hosts: HostList, call_id: str, outputs: str) -> Result:
+    async def run(self, tool: WebTool, config: WebConfig, spec: Spec, call_id: str, outputs: str) -> Result:
+        hosts = HostList(spec.allow_hosts if spec.isolated else ())
         async with self._slots:
             try:
                 if isinstance(tool, WebFetch):
-                    page = await self._pages.read(await self._client.fetch(tool.url, config, hosts), config.timeout)
+                    response = await self._client.fetch(tool.url, config, hosts)
+                    # PDFium is native code, so an isolated agent must not choose what it parses on the host.
+                    page = await self._pages.read(response, config.timeout, converts_pdf=not spec.isolated)
                 else:
                     page = WebPage(True, await search(tool, config, self._keyring, self._client, self._throttle))
             except WebError as error:

@@ -35,6 +35,12 @@ _WORKER_PACKAGES = ("core", "config", "system", "link", "home", "worker", "works
 # Which of these it needs depends on the image's Python, which may not be the host's.
 _DETECTORS = ("chardetng-py;python_version<'3.14'", "chardet;python_version>='3.14'")
 _NEEDED = ("msgspec", "psutil", "pyghostty", "agent-client-protocol", *_DETECTORS)
+# What a worker needs for each extra that it can use.
+_FOR_EXTRAS: dict[extras.Extra, tuple[str, ...]] = {
+    "mcp": ("mcp",),
+    "documents": ("beautifulsoup4", "mammoth", "markdownify", "openpyxl", "pillow", "pypdfium2", "python-pptx"),
+}
+_MODULE_OF = {"pillow": "PIL", "python-pptx": "pptx"}  # where it is not the distribution's name
 
 _DOCKERFILE = """FROM {base}
 USER 0:0
@@ -192,7 +198,8 @@ def whole_source() -> Iterator[tuple[str, bytes]]:
 
 
 def _steps(base: str, uid: int, gid: int, needed: tuple[str, ...], first: str) -> dict[str, str]:
-    optional = (module for modules in extras.MODULES.values() for module in modules if module in needed)
+    provided = {_MODULE_OF.get(name, name) for name in needed}
+    optional = (module for modules in extras.MODULES.values() for module in modules if module in provided)
     return {
         "Dockerfile": _DOCKERFILE.format(base=base),
         "dependencies/dependencies.sh": "set -e\n" + first + _DEPENDENCIES,
@@ -241,8 +248,8 @@ def _versions(needed: tuple[str, ...]) -> str:
 
 
 def _needed() -> tuple[str, ...]:
-    """Returns the distributions that a worker needs. The MCP client is among them if this installation has it."""
-    return (*_NEEDED, "mcp") if extras.has("mcp") else _NEEDED
+    """Returns the distributions that a worker needs, with those of the extras that this installation has."""
+    return (*_NEEDED, *(name for extra, names in _FOR_EXTRAS.items() if extras.has(extra) for name in names))
 
 
 def _all_needed() -> tuple[str, ...]:

@@ -7,9 +7,13 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from roost.core.errors import BlockedError, RoostError
 from roost.core.events import AgentWarned, EventData, WorkerStarted, WorkerStopped
+from roost.core.jobs import BackgroundCommand
 from roost.core.signal import Signal
+from roost.core.text import one_line
 from roost.link.worker_config import WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.runtimes.registry import Runtimes
@@ -72,6 +76,11 @@ class Workers:
     def pid_of(self, agent_id: str) -> int | None:
         """Returns the process id of the agent's worker, or None if it has none or that runs in a container."""
         return handle.pid if (handle := self._handles.get(agent_id)) else None
+
+    def background_of(self, agent_id: str) -> list[BackgroundCommand]:
+        """Returns the background commands that the agent's worker is running, each as one line."""
+        running = handle.background if (handle := self._handles.get(agent_id)) else ()
+        return [replace(each, command=one_line(self._mask(each.command), 200)) for each in running]
 
     def lingering(self, agent_id: str) -> str | None:
         """Says what is still running of a worker that has been stopped."""
@@ -276,7 +285,7 @@ class Workers:
         async with self._lock(agent_id):
             busy = await self._store.read(lambda db: _running(db, agent_id)) or agent_id in self._kept_awake
             program = handle.receiver if (handle := self._handles.get(agent_id)) else None
-            if not busy and (not program or program.may_sleep):
+            if not busy and not (handle and handle.background) and (not program or program.may_sleep):
                 await self._stop(agent_id, IDLE)
 
     async def _stop(self, agent_id: str, cause: str) -> None:
@@ -303,6 +312,7 @@ class Workers:
 
         self._handles[agent_id] = handle
         handle.when_gone(gone)
+        handle.on_background_ended = lambda: self.sleep_later(agent_id)
         self.connected.emit(agent_id, handle)
 
     def _after_mishap(self, agent_id: str, cause: str) -> tuple[EventData, ...]:
