@@ -15,7 +15,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 (EXTRAS,) = (Requirement(line).extras for line in PROJECT["optional-dependencies"]["all"])
 LINES = [*PROJECT["dependencies"], *(line for extra in EXTRAS for line in PROJECT["optional-dependencies"][extra])]
 REQUIREMENTS = [each for each in map(Requirement, LINES) if each.name != "chardet"]  # which only Python 3.14 gets
-TOOLS = ("hypothesis", "pytest", "pytest-timeout", "pytest-xdist")
+TOOLS = ("hypothesis", "pytest", "pytest-timeout", "pytest-xdist", "python-docx", "reportlab")
 
 # Ordinary tests, with the dependencies that each puts to work. The first four are a turn of each kind of agent.
 TRIALS = {
@@ -28,6 +28,7 @@ TRIALS = {
     "test_catalog.py::test_a_model_is_looked_up_once": "genai-prices",
     "test_chat.py::test_a_long_reply_streams_once_and_stays_text": "markdown-it-py prompt-toolkit rich",
     "test_completion_words.py": "click",
+    "test_documents.py": "mammoth openpyxl pillow pypdfium2 python-pptx",
     "test_encodings.py::test_a_few_words_are_enough": "chardetng-py",
     "test_macos.py::test_an_authority_in_the_keychain_is_trusted": "truststore",
     "test_mcp_client.py::test_tools_are_listed_called_and_bounded": "anyio mcp mcp-types",

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import msgspec
 
 from roost.builtin.journal import Journal
+from roost.builtin.judging import resolved_path, verdict_on
 from roost.core import approval, limits, request_texts
-from roost.core.environ import KEY_MASK, with_home
+from roost.core.environ import KEY_MASK
 from roost.core.errors import RoostError, suggest
 from roost.core.events import Call, EpochStarted, RequestOpened
 from roost.core.names import new_id
@@ -20,8 +21,10 @@ from roost.core.text import one_line, sniff
 from roost.core.timing import parse_timing, zone
 from roost.core.tools import (
     AskUser,
+    Background,
     Cron,
     EditFile,
+    Exec,
     FileTool,
     Tool,
     WebFetch,
@@ -73,9 +76,11 @@ async def check_call(call: Call, journal: Journal) -> AllowedCall | ImmediateRes
         tool = parse(call, journal.epoch)
         if call.masked and tool.effect in ("write", "run"):
             raise ValueError(_MASKED.format(f" ({call.secret_from})" if call.secret_from else ""))
+        if isinstance(tool, Exec) and tool.background and all(t.name != Background.name for t in journal.epoch.tools):
+            raise ValueError("Not run: you do not have the tool `background`, so you could not read or stop it.")
         call_hint = hint(tool)
         if isinstance(tool, FileTool):
-            tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(_resolve, tool.path, journal))
+            tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(resolved_path, tool.path, journal))
     except ValueError as error:
         return ImmediateResult(call, f"{one_line(call.name, 64)}(…)", False, str(error))
 
@@ -89,13 +94,10 @@ async def check_call(call: Call, journal: Journal) -> AllowedCall | ImmediateRes
             return ImmediateResult(call, call_hint, True, decision.answer or "")
         return RequestOpened(new_id("r"), "question", tool.question, call.id, tool.name)
 
-    home = journal.turn.resolved.environ.get("HOME", "~")
-    allow = [approval.expand_home(pattern, home) for pattern in (*spec.allow, *progress.always_allowed)]
-    places = await journal.places()
-    verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=places)
+    verdict = await verdict_on(tool, journal)
     if verdict == "ask" and isinstance(tool, WebFetch) and journal.conversation.was_given(tool.url):
         # An address that the model has only copied carries nothing out, so to open it is no more than to search.
-        verdict = approval.judge(WebSearch(tool.url), mode=spec.approval, allow=allow, places=places)
+        verdict = await verdict_on(WebSearch(tool.url), journal)
     if verdict == "refuse":
         return ImmediateResult(call, call_hint, False, "This agent is read-only.")
     if isinstance(tool, WriteFile) and await _holds_a_secret(tool.path, journal):
@@ -211,13 +213,3 @@ def parse(call: Call, epoch: EpochStarted) -> Tool:
         return parse_call(offered[call.name], call.arguments)
     except ValueError as error:
         raise ValueError(f"Invalid arguments for {call.name}: {str(error)[:1000]}") from None
-
-
-def _resolve(path: str, journal: Journal) -> str:
-    resolved = journal.turn.resolved
-    if resolved.spec.isolated:  # its symlinks mean something else on the host, so they must not be followed
-        return os.path.join(resolved.spec.dir or "", with_home(path, journal.files.home))
-    path = with_home(path, resolved.environ.get("HOME", "~"))
-    real = os.path.realpath(os.path.join(resolved.spec.dir or "", path))
-    real.encode()  # raises ValueError for a name that the log could not hold
-    return real

@@ -10,7 +10,7 @@ from roost.core.errors import RoostError
 from roost.core.git_commands import only_reads
 from roost.core.paths import holds
 from roost.core.shell import simple_commands
-from roost.core.tools import TOOLS, Cron, EditFile, Exec, FileTool, Spawn, Tool, WebFetch, name_of
+from roost.core.tools import TOOLS, Background, Cron, EditFile, Exec, FileTool, Spawn, Tool, WebFetch, name_of
 
 Verdict = Literal["allow", "ask", "refuse"]
 
@@ -81,6 +81,8 @@ def _affects_only_roost(tool: Tool) -> bool:
         case Spawn():
             # Another program need not ask before it acts, so starting it is a command.
             return not kinds.traits_of(tool.kind).runs_in_worker
+        case Background():  # starting the command took the approval
+            return True
         case Cron():
             return tool.action == "list"
     return tool.effect in ("ask", "record")

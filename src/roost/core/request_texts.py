@@ -25,6 +25,8 @@ from roost.core.tools import (
 
 def for_call(tool: Tool) -> str:
     match tool:
+        case Exec(command, background=True):
+            return f"{command}\n# It goes on in the background."
         case Exec(command):
             return command
         case Grep(pattern, path):

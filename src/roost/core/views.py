@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from roost.core.jobs import BackgroundCommand
 from roost.core.plans import PlanStep
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Display, Evidence
 
@@ -128,6 +129,7 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     port: int | None = None  # its worktree's $ROOST_PORT
     pull: PullRequest | None = None
     plan: list[PlanStep] = []  # the last that it has set, in any chat
+    background: list[BackgroundCommand] = []  # the commands that it has left running
 
 
 Colour = Annotated[int, msgspec.Meta(ge=0, le=255)] | str  # an index into the palette, or #rrggbb

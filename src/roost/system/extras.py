@@ -10,12 +10,13 @@ from roost.core.errors import RoostError
 
 DISTRIBUTION = "roost-agents"
 
-Extra = Literal["mcp", "secrets", "top", "bedrock"]
+Extra = Literal["mcp", "secrets", "top", "bedrock", "documents"]
 MODULES: dict[Extra, tuple[str, ...]] = {
     "mcp": ("mcp", "mcp_types"),  # mcp_types rules out version 1, and any mere folder named mcp
     "secrets": ("cryptography", "keyring"),
     "top": ("textual",),
     "bedrock": ("botocore",),
+    "documents": ("mammoth", "openpyxl", "PIL", "pptx", "pypdfium2"),
 }
 
 

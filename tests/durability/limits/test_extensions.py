@@ -108,7 +108,7 @@ def test_what_mcp_servers_list(roost, name):
 
     tools, (*lists, surplus) = offered(d=[small[:-1]], e=[small], f=[[]] * (limits.LISTED_PAGES + 1))
     assert ["limit of 1000 tools or 100 pages" in warning for warning in lists] == [True, True]
-    assert len(tools) == limits.TOOLS_OFFERED and "may have 109 MCP and Python tools, so 891 are left out" in surplus
+    assert len(tools) == limits.TOOLS_OFFERED and "may have 108 MCP and Python tools, so 892 are left out" in surplus
 
     for more in (0, 1):
         servers = {f"s{number}": {"command": "${NOT_SET}"} for number in range(limits.MCP_SERVERS + more)}

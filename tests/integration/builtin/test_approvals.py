@@ -129,7 +129,7 @@ def test_a_read_only_agent_can_change_nothing(roost):
     calls = [call("exec", command="touch x"), call("write_file", path="x", content=""), call("list_dir")]
     assert roost.results(Reply(calls=calls), approval="readonly", allow=["exec"])[2] == "[The directory is empty]"
     offered = {tool["function"]["name"] for tool in roost.model.requests[0].body["tools"]}
-    assert TOOLS.keys() - offered == {"exec", "write_file", "edit_file"}
+    assert TOOLS.keys() - offered == {"exec", "background", "write_file", "edit_file"}
 
 
 def test_cancelling_expires_the_request(roost):

@@ -177,8 +177,8 @@ def test_chats_share_one_connection_and_a_surplus_of_tools_is_reported(roost):
     sent = [roost.fleet.send("a", "go", chat=f"chat {number}") for number in range(4)]
     turns = [finish(roost, each.id) for each in sent]
     (pid,) = {roost.fleet.result(each.id).reply for each in sent}
-    assert alive(int(pid)) and sum(name.startswith("mcp_") for name in turns[0].tools) == 109
-    assert all("so 12 are left out" in done.warnings[0] for done in turns)
+    assert alive(int(pid)) and sum(name.startswith("mcp_") for name in turns[0].tools) == 108
+    assert all("so 13 are left out" in done.warnings[0] for done in turns)
 
 
 def test_only_a_worker_with_servers_loads_the_sdk(roost):

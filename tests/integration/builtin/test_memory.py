@@ -291,7 +291,7 @@ def test_a_refusal_teaches_nothing_false(small, tmp_path):
 
     with open(f"{agent.data_dir}/MEMORY.md", "w") as memory:
         memory.write("- a fact\n" * 3000)
-    small.fleet.update("a", max_tokens=None, system_prompt="word " * 2900)  # which leaves next to no room
+    small.fleet.update("a", max_tokens=None, system_prompt="word " * 2750)  # which leaves next to no room
     assert "MEMORY.md; shorten it" in "".join(say(small, "hi").warnings + say(small, "again").warnings)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from roost.core import request_texts
 from roost.core.timing import parse_timing
-from roost.core.tools import Cron, Extension, ReadFile, Spawn, WebSearch
+from roost.core.tools import Cron, Exec, Extension, ReadFile, Spawn, WebSearch
 
 NOW = datetime(2030, 1, 31, 12, 0, tzinfo=ZoneInfo("Europe/Paris")).timestamp()
 
@@ -35,6 +35,7 @@ def test_a_reminder_says_when_and_what(when, expected):
     ("tool", "expected"),
     [
         (ReadFile("/etc/hosts"), "Read /etc/hosts"),
+        (Exec("serve", background=True), "serve\n# It goes on in the background."),
         (WebSearch("rooks"), "Search the web for: rooks"),
         (Spawn("Fix it", kind="terminal", program="claude"), "Start claude, and give it this task: Fix it"),
         (Extension("ping", {}), "Use ping"),

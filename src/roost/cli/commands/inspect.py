@@ -120,6 +120,7 @@ def _describe(agent: AgentInfo) -> None:
         if runtimes.traits_of(agent.runtime).shares_disk
         else "on its volume; `dir` on this machine is an older copy",
         "running": agent.program,
+        "background": "; ".join(f"{each.command} (for {age(each.started_at)})" for each in agent.background) or None,
         "session": agent.session,
         **({"title": shown.title, "shown as": shown.display_agent, "label": shown.state_label} if shown else {}),
         **({f"· {name}": value for name, value in shown.tokens.items()} if shown else {}),

@@ -228,7 +228,7 @@ class Inbox:
         """Redact a message and store its files, before the event that names them. Returns it with warnings."""
         stored, warnings = [], list(incoming.warnings)
         for upload in incoming.uploads:
-            attachment, is_changed = await asyncio.to_thread(self._store_upload, self._home.outputs(agent_id), upload)
+            attachment, is_changed = await asyncio.to_thread(attachments.store_masked, self._home.outputs(agent_id), upload.name, upload.data, self._redactor.mask)
             stored.append(attachment)
             if is_changed:
                 warnings += mask_warnings(f"the attachment {upload.name[:200]}", KEY_MASK)
@@ -236,10 +236,6 @@ class Inbox:
         queued = e.MessageQueued(text, attachments=tuple(stored), steer=incoming.steer, by_roost=incoming.by_roost)
         return queued, warnings
 
-    def _store_upload(self, directory: str, upload: Upload) -> tuple[e.Attachment, bool]:
-        # Latin-1 maps bytes to characters one for one, so a key is found in any file and nothing else changes.
-        masked = self._redactor.mask(upload.data.decode("latin-1")).encode("latin-1")
-        return attachments.store(directory, upload.name, masked), masked != upload.data
 
 
 def _deliver(

@@ -214,6 +214,7 @@ class Statuses:
             dir=spec.dir,
             branch=resolved.tree.branch if resolved.tree else None,
             worker_pid=self._workers.pid_of(agent.id),
+            background=self._workers.background_of(agent.id),
             worker_runtime=self._workers.runtime_of(agent.id),
             cost_usd=agent.cost_usd,
             known_usd=agent.known_usd,

@@ -49,6 +49,8 @@ class StoreTools:
     async def prepare(self, parent: Parent, tool: StoreTool | HostedTool) -> Effect:
         """Masks and checks the call, and returns its effect. Either step may raise RoostError for the model to read."""
         match msgspec.json.decode(self.mask(msgspec.json.encode(tool).decode()), type=type(tool)):
+            case Message(files=[_, *_]):  # the built-in agent's go through builtin/sending.py
+                raise RoostError("invalid_input", "only the built-in agent can send files; name their paths instead")
             case Message(text):
                 return lambda db: _send_message(db, parent, text)
             case GiveUp(reason):
