@@ -1,8 +1,9 @@
-"""Notifiers for the desktop, ntfy, a webhook and a command. `TARGET_TYPES` names them; each raises DeliveryError."""
+"""The notifiers of `TARGET_TYPES`: the desktop, ntfy, a webhook, a command and Apprise. Each raises DeliveryError."""
 
 import asyncio
 import hmac
 import html
+import os
 import subprocess
 import sys
 import time
@@ -15,10 +16,11 @@ from roost.channels.http import Http, HttpResponse
 from roost.channels.protocol import DeliveryError, Notice
 from roost.config.outlets import Target
 from roost.core import limits
-from roost.core.environ import with_home
+from roost.core.environ import for_downloads, for_worker, with_home
+from roost.core.errors import RoostError
 from roost.core.text import clipped, one_line, printable
 from roost.providers.wire import bearer
-from roost.system import subprocesses
+from roost.system import extras, subprocesses
 
 # Not the user's PATH, which may lead into a directory that an isolated agent can write.
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin:/run/current-system/sw/bin"
@@ -58,6 +60,22 @@ async def command(notification: Notification) -> None:
     variables = {f"ROOST_NOTICE_{name.upper()}": str(value or "") for name, value in fields.items()}
     environ = _program_environ(notification) | variables
     await _run(["/bin/sh", "-c", notification.target.command], environ, msgspec.json.encode(notice) + b"\n")
+
+
+async def apprise(notification: Notification) -> None:
+    notice = notification.notice
+    request = msgspec.json.encode((notification.token, notice.title, _body(notice, limits.CHAT_NOTICE_CHARS)))
+    environ = _program_environ(notification) | for_downloads(os.environ) | for_worker(os.environ)
+    environ["PATH"] = _SYSTEM_PATH
+    try:
+        extras.require("notify", "an Apprise URL")
+        problem = await subprocesses.run_module("roost.channels.apprise_sender", [], environ, limits.POST_S, request)
+    except TimeoutError:
+        raise DeliveryError(f"it took more than {limits.POST_S} s") from None
+    except (OSError, RoostError) as error:
+        raise DeliveryError(str(error)) from None
+    if problem:
+        raise DeliveryError(problem.decode())
 
 
 def _program_environ(notification: Notification) -> dict[str, str]:

@@ -15,10 +15,12 @@ from roost.core.secrets import PASSWORD
 Cause = Literal["needs_person", "waiting", "finished", "failed", "cap", "scheduled"]
 
 CHAT_ID = r"-?[A-Za-z0-9]{1,30}"
+_NAME = r"[A-Za-z0-9][\w-]{0,29}"
+_KEYS_WITH_DEFAULTS = ("base_url", "token_env", "app_token_env")
 
 
 class ChannelType(NamedTuple):
-    """The traits of one chat service. To add a service, write a module in `channels/` and a row in `CHANNEL_TYPES`."""
+    """The traits of one chat service: a row of `CHANNEL_TYPES`, or what a plug-in's entry point names."""
 
     # Its implementation of `Channel`, as "module:Class". It is imported on first use.
     factory: str
@@ -30,6 +32,10 @@ class ChannelType(NamedTuple):
     # How the ids of users and of chats begin, if a post cannot be addressed to a user's id.
     user_prefixes: tuple[str, ...] = ()
     chat_prefixes: tuple[str, ...] = ()
+    # What `roost notify add` asks for, by token_env and app_token_env.
+    token_descriptions: Mapping[str, str] = {}
+    # A link that opens a chat with {bot}, ready to send {code}.
+    pairing_link: str = ""
 
 
 CHANNEL_TYPES = {
@@ -38,6 +44,8 @@ CHANNEL_TYPES = {
         {"base_url": "https://api.telegram.org", "token_env": "TELEGRAM_BOT_TOKEN"},
         sender_pattern=r"\d{1,20}",
         sender_example="123456789",
+        token_descriptions={"token_env": "Bot token, from @BotFather"},
+        pairing_link="https://t.me/{bot}?start={code}",
     ),
     "slack": ChannelType(
         "roost.channels.slack:Slack",
@@ -46,6 +54,7 @@ CHANNEL_TYPES = {
         sender_example='"U012AB3CD"',
         user_prefixes=("U", "W"),
         chat_prefixes=("D", "C"),
+        token_descriptions={"token_env": "Bot token (xoxb-...)", "app_token_env": "App-level token (xapp-...)"},
     ),
 }
 
@@ -63,6 +72,8 @@ class TargetType(NamedTuple):
     url_advice: str = ""
     # It uses the system's own notifications, which macOS shows only with the user's permission.
     uses_desktop: bool = False
+    # The extra that it needs.
+    extra: Literal["notify"] | None = None
 
 
 TARGET_TYPES = {
@@ -76,6 +87,7 @@ TARGET_TYPES = {
     ),
     "webhook": TargetType("roost.channels.notifiers:webhook", required=("url", "token_env")),
     "command": TargetType("roost.channels.notifiers:command", required=("command",), optional=("path",)),
+    "apprise": TargetType("roost.channels.notifiers:apprise", required=("url_env",), extra="notify"),
     "chat": TargetType(None, required=("chat",)),
 }
 
@@ -83,7 +95,7 @@ TARGET_TYPES = {
 class Target(msgspec.Struct, frozen=True):
     """One [notify.NAME] table: where notifications go, and which ones."""
 
-    kind: str  # `desktop`, `ntfy`, `webhook`, `command` or `chat`; by default the table's name
+    kind: str  # `desktop`, `ntfy`, `webhook`, `command`, `apprise` or `chat`; by default the table's name
     on: tuple[str, ...] = ("needs_person", "waiting", "finished", "failed", "cap")  # the causes; `scheduled` is one too
     group: str | None = None  # only for the agents of this group
     url: str = ""  # of an ntfy topic or a webhook
@@ -91,12 +103,18 @@ class Target(msgspec.Struct, frozen=True):
     command: str = ""  # run with `sh`
     path: str = ""  # where `desktop` and `command` look for programs, beside the system's directories
     chat: str = ""  # `CHANNEL:CHAT_ID`; it implies the kind
+    url_env: str = ""  # the secret or variable with an Apprise URL
+
+    @property
+    def variable(self) -> str:
+        """The name of the secret that it needs, if any."""
+        return self.token_env or self.url_env
 
 
 class ChannelConfig(msgspec.Struct, frozen=True):
     """One [channels.NAME] table: a bot on a chat service, and who may use it."""
 
-    kind: str  # `telegram` or `slack`; by default the table's name
+    kind: str  # `telegram`, `slack` or a plug-in's; by default the table's name
     base_url: str  # by default the service's own
     token_env: str  # the secret or variable with the bot's token; by default `TELEGRAM_BOT_TOKEN` or `SLACK_BOT_TOKEN`
     app_token_env: str = ""  # the same for Slack's app-level token; by default `SLACK_APP_TOKEN`
@@ -108,27 +126,40 @@ class ChannelConfig(msgspec.Struct, frozen=True):
 
 
 def parse_channel(name: str, row: Mapping[str, Any]) -> ChannelConfig:
-    kind = _kind(name, row, CHANNEL_TYPES)
-    traits = CHANNEL_TYPES[kind]
-    channel = parse({**traits.defaults, **row, "kind": kind}, ChannelConfig)
-    check_url(channel.base_url, "base_url")
-    _check_variable("token_env", channel.token_env)
-    if "app_token_env" in traits.defaults:
+    """Parse a channel's table. A plug-in's is `completed` only later, so a missing one cannot break the config."""
+    if not re.fullmatch(_NAME, kind := _kind(name, row), re.ASCII):
+        raise RoostError("invalid_input", f"kind: set it to {', '.join(CHANNEL_TYPES)} or the kind of a plug-in")
+    channel = parse({"base_url": "", "token_env": "", **row, "kind": kind}, ChannelConfig)
+    if "base_url" in row:
+        check_url(channel.base_url, "base_url")
+    if "token_env" in row:
+        _check_variable("token_env", channel.token_env)
+    if channel.app_token_env:
         _check_variable("app_token_env", channel.app_token_env)
-    if not all(re.fullmatch(traits.sender_pattern, str(sender), re.ASCII) for sender in channel.allow):
-        problem = f"allow: list user ids such as {traits.sender_example}, since names can change"
-        raise RoostError("invalid_input", f"{problem}; `roost notify` shows the id of the last stranger who wrote")
     if channel.agent and channel.blueprint:
         raise RoostError("invalid_input", "it has both agent and blueprint; keep one")
     if channel.params and not channel.blueprint:
         raise RoostError("invalid_input", "params are for a blueprint; name one, or take them out")
     if channel.agent is not None:
         check_name(channel.agent)
-    return msgspec.structs.replace(channel, base_url=channel.base_url.rstrip("/"), allow=tuple(map(str, channel.allow)))
+    channel = msgspec.structs.replace(channel, allow=tuple(map(str, channel.allow)))
+    return completed(channel, CHANNEL_TYPES[kind]) if kind in CHANNEL_TYPES else channel
+
+
+def completed(channel: ChannelConfig, traits: ChannelType) -> ChannelConfig:
+    """Fill in the defaults of a channel's kind, and check what depends on the kind."""
+    keys = {key: getattr(channel, key) or traits.defaults.get(key, "") for key in _KEYS_WITH_DEFAULTS}
+    if not keys["base_url"]:
+        raise RoostError("invalid_input", f"a channel of the kind {channel.kind} needs base_url; give its server's")
+    if not all(re.fullmatch(traits.sender_pattern, str(sender), re.ASCII) for sender in channel.allow):
+        problem = f"allow: list user ids such as {traits.sender_example}, since names can change"
+        raise RoostError("invalid_input", f"{problem}; `roost notify add {channel.kind}` adds a person for you")
+    return msgspec.structs.replace(channel, **keys | {"base_url": keys["base_url"].rstrip("/")})
 
 
 def parse_target(name: str, row: Mapping[str, Any], channels: Mapping[str, ChannelConfig]) -> Target:
-    kind = _kind(name, {"kind": "chat", **row} if "chat" in row else row, TARGET_TYPES)
+    if (kind := _kind(name, {"kind": "chat", **row} if "chat" in row else row)) not in TARGET_TYPES:
+        raise RoostError("invalid_input", f"kind: set it to one of {', '.join(TARGET_TYPES)}")
     traits = TARGET_TYPES[kind]
     check_keys(row, ("kind", "on", "group", *traits.required, *traits.optional))
     target = parse({**row, "kind": kind}, Target)
@@ -144,8 +175,8 @@ def parse_target(name: str, row: Mapping[str, Any], channels: Mapping[str, Chann
         check_url(target.url, "url")
     if traits.url_pattern and not re.fullmatch(traits.url_pattern, target.url, re.ASCII):
         raise RoostError("invalid_input", f"url: {traits.url_advice}")
-    if target.token_env:
-        _check_variable("token_env", target.token_env)
+    if target.variable:
+        _check_variable("url_env" if target.url_env else "token_env", target.variable)
     if "\0" in target.command + target.path:
         raise RoostError("invalid_input", "command and path cannot hold a NUL; take it out")
     if target.chat:
@@ -157,19 +188,17 @@ def _check_chat(address: str, channels: Mapping[str, ChannelConfig]) -> None:
     channel, _, chat = address.partition(":")
     if not (channel in channels and re.fullmatch(CHAT_ID, chat)):
         raise RoostError("invalid_input", 'chat: write "CHANNEL:CHAT_ID", where [channels.CHANNEL] is in this file')
-    traits = CHANNEL_TYPES[channels[channel].kind]
-    if chat.startswith(traits.user_prefixes):
+    traits = CHANNEL_TYPES.get(channels[channel].kind)
+    if traits and chat.startswith(traits.user_prefixes):
         fix = f"give the id of a conversation, which begins with {' or '.join(traits.chat_prefixes)}"
         raise RoostError("invalid_input", f"chat: that is a user; {fix}")
 
 
-def _kind(name: str, row: Mapping[str, Any], kinds: Mapping[str, object]) -> str:
+def _kind(name: str, row: Mapping[str, Any]) -> str:
     """Check an outlet's name and return its kind, which defaults to that name."""
-    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,29}", name, re.ASCII):
+    if not re.fullmatch(_NAME, name, re.ASCII):
         raise RoostError("invalid_input", "its name must be 1 to 30 letters, digits, '_' or '-'")
-    if (kind := str(row.get("kind", name)).lower()) not in kinds:
-        raise RoostError("invalid_input", f"kind: set it to one of {', '.join(kinds)}")
-    return kind
+    return str(row.get("kind", name)).lower()
 
 
 def _check_variable(key: str, name: str) -> None:

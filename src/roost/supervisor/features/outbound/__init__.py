@@ -1,29 +1,33 @@
 """Notifications and chat channels. The rest of this package is loaded only once the config has one."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from roost.core.errors import RoostError
+from roost.home.layout import Home
 from roost.supervisor.specs.config_source import ConfigSource
 
 if TYPE_CHECKING:
     from roost.supervisor.features.outbound.manager import OutletManager
+    from roost.supervisor.features.outbound.pairings import Pairings
 
 
 class Outbound:
     """Creates the `OutletManager` when it is first needed, and keeps it in step with the config."""
 
-    def __init__(self, source: ConfigSource, new_manager: "Callable[[], OutletManager]") -> None:
+    def __init__(self, home: Home, source: ConfigSource, new_manager: "Callable[[], OutletManager]") -> None:
         self._source = source
         self._new_manager = new_manager
         self._manager: OutletManager | None = None
         self._serving = False
+        self._was_pairing = os.path.exists(home.pairings)
         source.reloaded.connect(self.configure)
 
     def configure(self) -> None:
         """Apply the current config and tokens. From here on, every commit queues the posts that it causes."""
         config = self._source.config
-        if self._manager or config.notify or config.channels:
+        if self._manager or self._was_pairing or config.notify or config.channels:
             self._manager = self._manager or self._new_manager()
             self._manager.configure(serve=self._serving)
 
@@ -46,6 +50,11 @@ class Outbound:
         if not (failing := [outlet.name for outlet in outlets if outlet.state == "failing"]):
             return []
         return [f"{' and '.join(failing)} {'are' if len(failing) > 1 else 'is'} failing; `roost notify` says why"]
+
+    def pairings(self) -> "Pairings":
+        """Return the pairings. Even with a broken config, one can be cancelled."""
+        self._manager = self._manager or self._new_manager()
+        return self._manager.pairings
 
     async def manager(self) -> "OutletManager":
         """Return the manager for an API request. Reloads the config, so that a broken one is reported."""

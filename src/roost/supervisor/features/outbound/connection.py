@@ -5,14 +5,17 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from pkgutil import resolve_name
 from typing import TypeVar
 
 from roost.channels.http import Http
+from roost.channels.kinds import ChannelKind
 from roost.channels.protocol import ButtonPress, Channel, ChannelAccess, ChatMessage, DeliveryError
-from roost.config.outlets import CHANNEL_TYPES, ChannelConfig
+from roost.config.outlets import ChannelConfig, completed
+from roost.core import limits
 from roost.core.errors import RoostError
 from roost.supervisor.features.outbound.inbound import InboundHandler
+from roost.supervisor.features.outbound.pairing_codes import without_codes
+from roost.supervisor.features.outbound.pairings import Pairings
 from roost.supervisor.features.outbound.tokens import OutletTokens
 
 T = TypeVar("T")
@@ -25,40 +28,86 @@ _MAX_RETRY_S = 60.0
 log = logging.getLogger(__name__)
 
 
-def access(config: ChannelConfig, tokens: OutletTokens) -> ChannelAccess | str:
-    """Look up a channel's tokens. Returns the error's text instead if one is missing."""
+# A channel's code and what it connects with; or why it cannot connect; or None while its plug-in is being loaded.
+Means = tuple[ChannelKind, ChannelAccess] | str | None
+
+
+def means_of(config: ChannelConfig, kind: ChannelKind | RoostError | None, tokens: OutletTokens) -> Means:
+    if not isinstance(kind, ChannelKind):
+        return tokens.describe(kind) if kind else None
     try:
-        return ChannelAccess(
+        config = completed(config, kind.traits)
+        return kind, ChannelAccess(
             config.kind, config.base_url, tokens.get(config.token_env), tokens.get(config.app_token_env)
         )
-    except DeliveryError as error:
+    except (DeliveryError, RoostError) as error:
         return str(error)
+    except Exception as error:  # a plug-in's traits may hold anything
+        return f"a bug in {kind.blame} ({tokens.describe(error)})"
+
+
+async def try_listening(channel: Channel) -> None:
+    """Check that a channel can connect, which may take another token than posting does. Nothing is acknowledged."""
+    probe = _Probe()
+    listening = asyncio.create_task(channel.listen(probe))
+    try:
+        await asyncio.wait([listening, probe.works], timeout=limits.POST_S, return_when=asyncio.FIRST_COMPLETED)
+        if not probe.works.done():
+            if listening.done():
+                listening.result()
+            raise DeliveryError("the service did not open a connection")
+    finally:
+        listening.cancel()
+        await asyncio.gather(listening, return_exceptions=True)
+
+
+class _Probe:
+    """A receiver that never finishes taking anything, so that the service delivers it again."""
+
+    def __init__(self) -> None:
+        self.works: asyncio.Future[None] = asyncio.Future()
+
+    def connected(self) -> None:
+        if not self.works.done():
+            self.works.set_result(None)
+
+    async def message(self, incoming: object) -> None:
+        self.connected()
+        await asyncio.Event().wait()
+
+    async def press(self, press: object) -> None:
+        await self.message(press)
 
 
 class ChannelConnection:
     """Listens on one channel, as its `Receiver`, and keeps calls to it within the service's rate limits."""
 
     def __init__(
-        self, name: str, config: ChannelConfig, tokens: OutletTokens, http: Http, inbound: InboundHandler
+        self, name: str, means: Means, tokens: OutletTokens, http: Http, inbound: InboundHandler, pairings: Pairings
     ) -> None:
         self.name = name
-        self.access = access(config, tokens)
+        self.means = means
+        self.blame = means[0].blame if isinstance(means, tuple) else "Roost"
         self.error: str | None = None
         self.has_tried = asyncio.Event()
         self._tokens = tokens
         self._inbound = inbound
+        self._pairings = pairings
         self._channel: Channel | None = None
         self._free_at: dict[str, float] = defaultdict(float)
         self._chat_locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        if isinstance(self.access, str):
-            self._fail(self.access)
-        else:
-            self._channel = resolve_name(CHANNEL_TYPES[config.kind].factory)(http, self.access)
+        if isinstance(means, str):
+            self._fail(means)
+        elif means:
+            try:
+                self._channel = means[0].factory(http, means[1])
+            except Exception as error:
+                self._fail(tokens.describe_crash(f"channels.{name}", self.blame, error))
 
     @property
     def channel(self) -> Channel:
         if not self._channel:
-            raise DeliveryError(str(self.access))
+            raise DeliveryError(self.error or "its plug-in is still loading")
         return self._channel
 
     def delay_for(self, chat: str) -> float:
@@ -91,8 +140,7 @@ class ChannelConnection:
                 self._fail(self._tokens.describe(error))
                 retry_after = error.retry_after if isinstance(error, DeliveryError) else 0.0
             except Exception as error:
-                log.exception("channels.%s crashed", self.name)
-                self._fail(f"a bug in Roost ({type(error).__name__}); see roost.log")
+                self._fail(self._tokens.describe_crash(f"channels.{self.name}", self.blame, error))
             if time.monotonic() > began + _MAX_RETRY_S:
                 delay = _FIRST_RETRY_S
             await asyncio.sleep(max(delay, retry_after))
@@ -103,7 +151,8 @@ class ChannelConnection:
         self.has_tried.set()
 
     async def message(self, incoming: ChatMessage) -> None:
-        await self._inbound.message(self.name, incoming)
+        if not await self._pairings.take(self.name, incoming):
+            await self._inbound.message(self.name, incoming._replace(quoted=without_codes(incoming.quoted)))
 
     async def press(self, press: ButtonPress) -> str | None:
         return await self._inbound.press(self.name, press)

@@ -2,19 +2,18 @@
 
 import asyncio
 import contextlib
-import logging
 import sys
 import time
-import traceback
 from functools import partial
 from pkgutil import resolve_name
 
 import msgspec
 
 from roost.channels.http import Http
+from roost.channels.kinds import ChannelKind
 from roost.channels.notifiers import Notification
-from roost.channels.protocol import DeliveryError, Notice, Post
-from roost.config.outlets import TARGET_TYPES, ChannelConfig, Target
+from roost.channels.protocol import ChannelAccess, DeliveryError, Notice, Post
+from roost.config.outlets import CHANNEL_TYPES, TARGET_TYPES, ChannelConfig, Target
 from roost.core import limits
 from roost.core.environ import for_commands, for_keyring
 from roost.core.errors import RoostError, suggest
@@ -22,15 +21,19 @@ from roost.core.names import new_id
 from roost.core.text import one_line
 from roost.core.views import Outgoing, Outlet
 from roost.credentials.keys import Keyring
+from roost.home.layout import Home
 from roost.store.outbox import Address, Outbox, OutletHealth, PostRow
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.features.outbound import formatting, origins, writer
-from roost.supervisor.features.outbound.connection import ChannelConnection, access
+from roost.supervisor.features.outbound.connection import ChannelConnection, means_of, try_listening
 from roost.supervisor.features.outbound.inbound import InboundHandler, binding_problem
+from roost.supervisor.features.outbound.pairings import Pairings
+from roost.supervisor.features.outbound.plugins import ChannelKinds
 from roost.supervisor.features.outbound.progress import ProgressReporter
 from roost.supervisor.features.outbound.sender import OutboxSender
+from roost.supervisor.features.outbound.setup import OutletSetup
 from roost.supervisor.features.outbound.tokens import OutletTokens
 from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox
@@ -39,12 +42,10 @@ from roost.supervisor.log.feed import STALLED, Feed
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.secrets import Secrets
-from roost.system import macos
+from roost.system import extras, macos
 from roost.system.background import Background
 
 _CONNECT_TIMEOUT_S = 3.0
-
-log = logging.getLogger(__name__)
 
 
 class OutletManager:
@@ -52,6 +53,7 @@ class OutletManager:
 
     def __init__(
         self,
+        home: Home,
         store: Store,
         feed: Feed,
         source: ConfigSource,
@@ -75,6 +77,9 @@ class OutletManager:
         self._progress = ProgressReporter(store, source, self._connections, self._sender)
         self._background = Background()
         self._applied: object = None  # the settings in force; None until it serves
+        self.kinds = ChannelKinds(self._reconfigure)
+        self.pairings = Pairings(home, store, source, agents, self._reconfigure)
+        self.setup = OutletSetup(self, home, store, source, self._tokens, secrets, agents)
         feed.listen(self._on_event)
 
     def configure(self, *, serve: bool) -> None:
@@ -85,17 +90,20 @@ class OutletManager:
             if config.notify or config.channels
             else None
         )
-        accesses = {name: access(channel, self._tokens) for name, channel in config.channels.items()}
-        wanted = accesses, config.notify, [self._token_or_error(target) for target in config.notify.values()]
+        channels = self.pairings.new_channels() | config.channels
+        means = {name: means_of(each, self.kinds.now(each.kind), self._tokens) for name, each in channels.items()}
+        wanted = means, config.notify, [self._token_or_error(target) for target in config.notify.values()]
         if not serve or wanted == self._applied:
             return
+        if not self._applied:
+            self.pairings.start()
         self._applied = wanted
-        for name in [name for name, connection in self._connections.items() if connection.access != accesses.get(name)]:
+        for name in [name for name, old in self._connections.items() if name not in means or old.means != means[name]]:
             del self._connections[name]
             self._listeners.pop(name).cancel()
-        for name in accesses.keys() - self._connections.keys():
+        for name in means.keys() - self._connections.keys():
             self._connections[name] = ChannelConnection(
-                name, config.channels[name], self._tokens, self._http, self._inbound
+                name, means[name], self._tokens, self._http, self._inbound, self.pairings
             )
             self._listeners[name] = self._background.start(self._connections[name].listen())
         self._sender.retry_now()
@@ -103,15 +111,18 @@ class OutletManager:
     async def close(self) -> None:
         self._applied = None
         await self._background.cancel()
+        await self.pairings.close()
+        await self.kinds.close()
         await self._progress.close()
         await self._sender.close()
         await self._http.close()
 
     async def outlets(self) -> list[Outlet]:
         """List the outlets, after giving new connections a moment to succeed or fail."""
-        attempts = [connection.has_tried.wait() for connection in self._connections.values()]
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*attempts), _CONNECT_TIMEOUT_S)
+            async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+                await self._load_plugins()
+                await asyncio.gather(*(connection.has_tried.wait() for connection in self._connections.values()))
         return await self.outlets_now()
 
     async def outlets_now(self) -> list[Outlet]:
@@ -136,12 +147,36 @@ class OutletManager:
         names = [*(f"notify.{name}" for name in config.notify), *(f"channels.{name}" for name in config.channels)]
         chosen = [name for name in names if which in (None, name, name.partition(".")[2])]
         if not chosen:
-            advice = suggest(which or "", names, "add [notify.NAME] or [channels.NAME] to config.toml")
+            advice = suggest(which or "", names, "`roost notify add` adds one")
             missing = repr(which[:80]) if which else "yet"
             raise RoostError("not_found", f"there is no target or channel {missing}; {advice}")
+        await self._load_plugins()
         errors = dict(zip(chosen, await asyncio.gather(*map(self._test_one, chosen)), strict=True))
         self._sender.retry_now()
         return [_after_test(outlet, errors[outlet.name]) for outlet in await self.outlets() if outlet.name in errors]
+
+    async def try_target(self, name: str, target: Target, token: str) -> None:
+        """Send a test to a target that is not in the config yet. Raises DeliveryError."""
+        await self._notify(target, _test_notice(f"notify.{name}"), token)
+
+    async def try_channel(self, name: str, kind: ChannelKind, access: ChannelAccess) -> str:
+        """Check tokens that a channel is to have, and return the bot's name. Raises DeliveryError."""
+        # A second listener would take the first one's messages.
+        users = [other for other, connection in self._connections.items() if connection.means == (kind, access)]
+        if users and name not in users:
+            raise DeliveryError(f"channels.{users[0]} has that bot already; give --name {users[0]} to pair with it")
+        try:
+            channel = kind.factory(self._http, access)
+            bot = await asyncio.wait_for(channel.identify(), limits.POST_S + 1)
+            if not users:
+                await try_listening(channel)
+        except DeliveryError:
+            raise
+        except TimeoutError:
+            raise DeliveryError("the service did not answer in time") from None
+        except Exception as error:
+            raise DeliveryError(self._tokens.describe_crash(f"channels.{name}", kind.blame, error)) from None
+        return one_line(bot or "", 100)
 
     async def serves(self, address: Address) -> bool:
         """Whether an address may still be posted to. Its user may have been removed while a post waited."""
@@ -160,10 +195,7 @@ class OutletManager:
                 raise DeliveryError("it left the config")
             if not chat:
                 target = self._source.config.notify[address.outlet.partition(".")[2]]
-                environ = for_commands(self._environments.default) | for_keyring(self._environments.offered)
-                notice = msgspec.json.decode(body, type=Notice)
-                notifier = resolve_name(TARGET_TYPES[target.kind].notifier or "")
-                await notifier(Notification(target, notice, self._tokens.get(target.token_env), self._http, environ))
+                await self._notify(target, msgspec.json.decode(body, type=Notice), self._tokens.get(target.variable))
                 return None
             connection, post = self._connections[channel], formatting.decoded(body)
             if replacing:
@@ -175,8 +207,26 @@ class OutletManager:
                 self._tokens.describe(failure), final=failure.final, retry_after=failure.retry_after
             ) from None
         except Exception as error:  # or this post would block its queue for ever, and show no error
-            log.error("a post to %s crashed: %s", address.outlet, self._keyring.redactor.mask(traceback.format_exc()))
-            raise DeliveryError(f"a bug in Roost ({type(error).__name__}); see roost.log", final=True) from None
+            config = self._source.config.channels.get(channel)
+            in_a_plugin = bool(config and config.kind not in CHANNEL_TYPES)  # its posts wait for a version that works
+            blame = self._connections[channel].blame if in_a_plugin else "Roost"
+            problem = self._tokens.describe_crash(f"a post to {address.outlet}", blame, error)
+            raise DeliveryError(problem, final=not in_a_plugin) from None
+
+    async def _notify(self, target: Target, notice: Notice, token: str) -> None:
+        environ = for_commands(self._environments.default) | for_keyring(self._environments.offered)
+        notifier = resolve_name(TARGET_TYPES[target.kind].notifier or "")
+        await notifier(Notification(target, notice, token, self._http, environ))
+
+    async def _load_plugins(self) -> None:
+        """Look again for the plug-ins that are missing or broken. Their channels show any error."""
+        kinds = {channel.kind for channel in self._source.config.channels.values()}
+        await asyncio.gather(*map(self.kinds.load, kinds), return_exceptions=True)
+
+    def _reconfigure(self) -> None:
+        if self._applied:
+            self.configure(serve=True)
+            self._sender.wake()
 
     def _is_configured(self, address: Address) -> bool:
         config, (table, _, name) = self._source.config, address.outlet.partition(".")
@@ -203,8 +253,10 @@ class OutletManager:
 
     def _token_or_error(self, target: Target) -> tuple[str, str | None]:
         try:
-            return self._tokens.get(target.token_env), None
-        except DeliveryError as failure:
+            if extra := TARGET_TYPES[target.kind].extra:
+                extras.require(extra, f"a target of the kind {target.kind}")
+            return self._tokens.get(target.variable), None
+        except (DeliveryError, RoostError) as failure:
             return "", str(failure)
 
     async def _test_one(self, outlet: str) -> str | None:
@@ -215,10 +267,11 @@ class OutletManager:
                 await self._connections[name].channel.identify()
             except DeliveryError as failure:
                 return self._tokens.describe(failure)
+            except Exception as crash:
+                return self._tokens.describe_crash(outlet, self._connections[name].blame, crash)
             return None
-        to, text = writer.address_of(name, self._source.config), f"If you can read this, {outlet} works."
-        notice = Notice(id=new_id("n"), cause="test", time=time.time(), title="Roost: a test", text=text)
-        body = msgspec.json.encode(notice if to.lane == outlet else Post(f"{notice.title}\n{text}")).decode()
+        to, notice = writer.address_of(name, self._source.config), _test_notice(outlet)
+        body = msgspec.json.encode(notice if to.lane == outlet else Post(f"{notice.title}\n{notice.text}")).decode()
         error = None
         try:
             await asyncio.wait_for(self.deliver(to, body, None), limits.POST_S + 1)
@@ -229,13 +282,18 @@ class OutletManager:
 
     def _channel_health(self, db: Queries, config: ChannelConfig, connection: ChannelConnection) -> Outlet:
         health = Outbox(db).health(outlet := f"channels.{connection.name}")
-        notes = [] if config.allow else ["allow is empty, so no one is served"]
+        notes = [] if config.allow else [f"allow is empty, so no one is served; run `roost notify add {config.kind}`"]
         if (stranger := self._inbound.strangers.get(connection.name)) and stranger[0] not in config.allow:
             sender, chat, when = stranger
             notes.append(f"ignored user {sender} in the chat {connection.name}:{chat} {time.time() - when:.0f} s ago")
         error = connection.error or binding_problem(config, db.agent_named(config.agent or "")) or health.error
         state = "ok" if connection.has_tried.is_set() else "connecting"
         return _outlet(outlet, config.kind, state, error, notes, health)
+
+
+def _test_notice(outlet: str) -> Notice:
+    text = f"If you can read this, {outlet} works."
+    return Notice(id=new_id("n"), cause="test", time=time.time(), title="Roost: a test", text=text)
 
 
 def _target_health(db: Queries, name: str, target: Target, token_error: str | None) -> Outlet:
