@@ -13,9 +13,15 @@ CAUSES = ("needs_person", "failed", "cap")
 
 def put(document: "TOMLDocument", table: str, name: str, keys: Mapping[str, Any]) -> None:
     """Set keys in [table.name], which is made if it is missing. None removes a key."""
+    import tomlkit
+
     rows = document.setdefault(table, {})
     if name not in rows:
-        rows[name] = {key: value for key, value in keys.items() if value is not None}
+        # Among dotted keys, a heading would take in the keys that follow it.
+        is_dotted = any(key and key.key == table and key.is_dotted() for key, _ in document.body)
+        row = tomlkit.inline_table() if is_dotted else dict[str, Any]()
+        row.update({key: value for key, value in keys.items() if value is not None})
+        rows[name] = row
         return
     for key, value in keys.items():
         if value is None:
