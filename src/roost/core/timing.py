@@ -2,15 +2,17 @@
 
 import math
 import re
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import datetime, time, timedelta, tzinfo
 
 import msgspec
 
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.core.moments import parse_moment
 from roost.core.quantities import is_bare_number, seconds
 
 _MAX_AHEAD_S = 100 * 365 * 86400
+_DAY_MINUTES = 24 * 60
 _CRON_ALIASES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -21,8 +23,6 @@ _CRON_ALIASES = {
 
 # For each field of a cron expression: its unit, how many there are before it starts again, and that unit as a duration.
 _CYCLES = (("minutes", 60, "m"), ("hours", 24, "h"), ("days", 31, "d"), ("months", 12, ""), ("days", 7, "d"))
-_CLOCK = re.compile(r"(?:(\d{4}-\d\d-\d\d) (?:at )?)?(\d\d?)(?:[:.](\d\d))?(?::(\d\d))? ?(?:([ap])\.?m\.?)?", re.I)
-_NAMED_HOURS = {"noon": "12:00", "midnight": "0:00"}
 
 
 class Timing(msgspec.Struct, frozen=True):
@@ -32,6 +32,7 @@ class Timing(msgspec.Struct, frozen=True):
     cron: str | None = None
     every: float | None = None
     at: float | None = None  # its only run; or, with `every`, the moment that intervals are counted from
+    hours: tuple[int, int] | None = None  # with `every`: from and until which minute of the day
 
     @property
     def once(self) -> bool:
@@ -47,8 +48,36 @@ class Timing(msgspec.Struct, frozen=True):
             return next((due.timestamp() for due in times if due.timestamp() > moment), None)
         assert self.at is not None
         if self.every:
-            return self.at + (math.floor((moment - self.at) / self.every + 1e-6) + 1) * self.every
+            due = self.at + (math.floor((moment - self.at) / self.every + 1e-6) + 1) * self.every
+            return due if self.is_within_hours(due) else self._next_opening(due)
         return self.at if self.at > moment else None
+
+    def is_within_hours(self, moment: float) -> bool:
+        if not self.hours:
+            return True
+        local, (start, end) = datetime.fromtimestamp(moment, zone(self.tz)), self.hours
+        return (local.hour * 60 + local.minute - start) % _DAY_MINUTES < ((end - start) % _DAY_MINUTES or _DAY_MINUTES)
+
+    def start_of_day(self, moment: float, days_on: int = 0, minutes: int = 0) -> float:
+        day = datetime.fromtimestamp(moment, zone(self.tz)).date() + timedelta(days_on)
+        return (datetime.combine(day, time(), zone(self.tz)) + timedelta(minutes=minutes)).timestamp()
+
+    def _next_opening(self, moment: float) -> float:
+        assert self.hours
+        openings = (self.start_of_day(moment, days_on, self.hours[0]) for days_on in range(3))
+        return next(opening for opening in openings if opening > moment)
+
+
+def parse_hours(text: str) -> tuple[int, int]:
+    """Read a part of the day, which may reach over midnight, as two minutes of the day."""
+    found = re.fullmatch(r"\s*(\d\d?)(?::([0-5]\d))?\s*[-\u2013]\s*(\d\d?)(?::([0-5]\d))?\s*", text)
+    start, end = (int(found[n]) * 60 + int(found[n + 1] or 0) for n in (1, 3)) if found else (-1, -1)
+    # 9-5 is more likely to mean a working day than twenty hours.
+    if not (found and start < _DAY_MINUTES and end <= _DAY_MINUTES) or (end < start <= 720 and not found[2]):
+        raise RoostError(
+            "invalid_input", f"heartbeat_hours: write {text[:40]!r} on the 24-hour clock, like 08:00-22:00"
+        )
+    return start, end
 
 
 def parse_timing(cron: str | None, every: str | float | None, at: str | None, tz: str, now: float) -> Timing:
@@ -73,7 +102,7 @@ def checked_timing(cron: str | None, every: str | float | None, at: str | None, 
     if cron:
         timing = Timing(tz, cron=_checked_cron(cron))
     elif at:
-        moment = _moment(" ".join(at.split()), local, now)
+        moment = parse_moment(" ".join(at.split()), local, now)
         if moment > now + _MAX_AHEAD_S:
             raise RoostError("invalid_input", f"at: {at[:60]!r} is more than 100 years away")
         timing = Timing(tz, at=moment)
@@ -120,37 +149,3 @@ def _checked_cron(text: str) -> str:
         advice = "write minute, hour, day, month and weekday, such as '0 9 * * 1-5'"
         raise RoostError("invalid_input", f"cron: {text[:60]!r} is not valid ({error}); {advice}") from None
     return expression
-
-
-def _moment(text: str, local: tzinfo, now: float) -> float:
-    def refusal(why: str) -> RoostError:
-        return RoostError("invalid_input", f"at: {text[:60]!r} {why}")
-
-    words = re.sub(r"(?i)^(at |in |\+)| from now$", "", text)
-    if re.fullmatch(r"\d\d?", words) or re.match(r"(?i)at \d\d? ?h", text):
-        raise refusal("could be an hour of the day or a wait; write one like 5pm, 17:00 or 'in 5 minutes'")
-    clock = _CLOCK.fullmatch(_NAMED_HOURS.get(words.lower(), words))
-    try:
-        if clock and (clock[5] or ":" in clock[0]):  # it has am or pm, or a colon
-            if re.match(r"(?i)in |\+|.* from now$", text):
-                raise ValueError
-            return _from_clock_time(clock, local, now)
-        if re.fullmatch(r"(?i)(?!\d{8}T)([\d.]+ ?|an? )(?![ap]\.?m\b)[a-z].*(?<=[a-z])", words):
-            return now + seconds(words, "at")
-        given = datetime.fromisoformat(text)
-        return given.replace(tzinfo=given.tzinfo or local).timestamp()
-    except (ValueError, OverflowError):
-        forms = "2030-01-31T09:00, 17:30, 5pm or 'in 20 minutes'"
-        raise refusal(f"is not a time; write {forms}, and give its zone as tz") from None
-
-
-def _from_clock_time(clock: re.Match[str], local: tzinfo, now: float) -> float:
-    """Return the moment for a time of day; with no date, its next occurrence. Raises ValueError."""
-    hour, minute, second = (int(part or 0) for part in clock.group(2, 3, 4))
-    if half := clock[5]:
-        if not 1 <= hour <= 12:
-            raise ValueError
-        hour = hour % 12 + (12 if half.lower() == "p" else 0)
-    day = date.fromisoformat(clock[1]) if clock[1] else datetime.fromtimestamp(now, local)
-    moment = datetime.combine(day, time(hour, minute, second), local)
-    return (moment if clock[1] or moment.timestamp() > now else moment + timedelta(days=1)).timestamp()
