@@ -1,7 +1,9 @@
 """The conformance checks: Telegram, Slack and the example plug-in pass them, and faulty channels do not."""
 
+import json
 import runpy
 import sys
+from subprocess import DEVNULL
 
 import pytest
 
@@ -217,9 +219,11 @@ def test_a_missing_plug_in_holds_up_only_its_own_posts_and_then_carries_a_chat(r
     roost.fleet.test_outlets("channels.relay")
     sees("early finished")
 
-    pairing = roost.fleet.add_channel("relay")
-    relay.write(pairing.code)
-    assert (pairing.bot, roost.fleet.wait_for_pairing(pairing.id).chat) == ("roost", "relay:dm1")
+    roost.configure("")
+    assert "needs base_url" in roost.cli("notify", "add", "relay", code=2).stderr
+    adding = roost.popen("notify", "add", "relay", "--base-url", relay.access.base_url, "--json", stdin=DEVNULL)
+    relay.write(json.loads(adding.stdout.readline())["code"])
+    assert json.loads(adding.stdout.readline())["chat"] == "relay:dm1"
     relay.write("hello")
     sees("Heard hello")
     log = roost.home / "roost.log"

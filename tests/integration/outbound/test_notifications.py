@@ -107,7 +107,7 @@ def test_a_notification_outlives_a_crash_an_outage_and_a_rate_limit(roost, hook)
 @pytest.mark.limit("OUTBOX_POSTS")
 def test_a_failing_target_is_visible_holds_up_no_other_and_stays_bounded(roost, hook):
     assert "no targets" in roost.cli("notify").stderr
-    assert "config.toml" in roost.cli("notify", "test", code=2).stderr
+    assert "roost notify add" in roost.cli("notify", "test", code=2).stderr
     ntfy = f'[notify.ntfy]\nurl = "{hook.url}/topic"\ntoken_env = "NTFY_TOKEN"\n'
     roost.configure(ntfy + "[notify.command]\ncommand = 'true'\non = ['needs_person']")
     assert "roost secret set NTFY_TOKEN" in roost.cli("notify", "test", code=1).stderr
@@ -261,4 +261,4 @@ def test_the_manuals_examples_load(tmp_path):
     blocks = (DOCS / "guides/notifications.md").read_text().split("```toml")[1:]
     (tmp_path / "config.toml").write_text("".join(block.partition("```")[0] for block in blocks))
     config = load_config(Home(tmp_path))
-    assert ([*config.notify], [*config.channels]) == (["desktop", "phone", "night"], ["telegram", "slack"])
+    assert ([*config.notify], [*config.channels]) == (["night"], ["slack"])

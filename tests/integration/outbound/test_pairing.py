@@ -172,8 +172,13 @@ def test_slack_with_no_keyring_for_an_agent_that_has_an_owner(roost):
         again = roost.fleet.add_channel("slack", name="work", owner=True)
         slack.write("UME", again.code)
         assert roost.fleet.wait_for_pairing(again.id).is_owner
-    assert list(roost.fleet.agent("bot").spec["owner_chats"]) == ["telegram:1", "work:D1"]
+        assert list(roost.fleet.agent("bot").spec["owner_chats"]) == ["telegram:1", "work:D1"]
+        assert config(roost)["notify"]["work"]["chat"] == "work:D1"
+
+        as_a_guest = roost.fleet.add_channel("slack", name="work", owner=False)
+        slack.write("UME", as_a_guest.code)
+        assert roost.fleet.wait_for_pairing(as_a_guest.id).state == "paired" and not config(roost).get("notify")
+    assert list(roost.fleet.agent("bot").spec["owner_chats"]) == ["telegram:1"]
     work = config(roost)["channels"]["work"]
     assert (work["allow"], work["app_token_env"]) == (["UME"], "SLACK_APP_TOKEN_WORK")
-    assert config(roost)["notify"]["work"]["chat"] == "work:D1"
     assert leaks(roost, Slack.BOT_TOKEN, Slack.APP_TOKEN) == []

@@ -37,6 +37,8 @@ def test_a_person_is_added_once_and_all_else_is_kept(tmp_path, before):
     assert (new.channels["telegram"].allow, new.channels["telegram"].agent) == (("1", "2"), "assistant")
     (added,) = (target for name, target in new.notify.items() if target != old.notify.get(name))
     assert (added.chat, added.on, len(new.notify)) == ("telegram:2", tables.CAUSES, len(old.notify) + 1)
+    edit_config(home, lambda document: tables.stop_notifying(document, "telegram:2"))
+    assert load_config(home).notify == old.notify
 
 
 def test_a_code_is_found_however_it_is_sent_and_words_are_not_codes():

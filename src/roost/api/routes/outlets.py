@@ -31,12 +31,13 @@ async def test_outlets(supervisor: Supervisor, body: Trial) -> list[Outlet]:
 
 class _NeedsQuery(Struct):
     name: str | None = None
+    base_url: str | None = None
 
 
 @route("GET", "/api/outlet-kinds/{kind}", scopes=())
 async def outlet_needs(supervisor: Supervisor, kind: str, query: _NeedsQuery) -> OutletNeeds:
     """Say whether a kind is a channel or a target, which tokens an outlet of it needs, and which of them are set."""
-    return await (await supervisor.outbound.manager()).setup.needs(kind, query.name)
+    return await (await supervisor.outbound.manager()).setup.needs(kind, query.name, query.base_url)
 
 
 class NewTarget(Struct):

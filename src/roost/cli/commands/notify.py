@@ -56,7 +56,7 @@ def add(
     if agent and no_agent:
         raise RoostError("invalid_input", "give --agent or --no-agent, not both")
     fleet = Fleet()
-    needs = fleet.outlet_needs(kind, name=name)
+    needs = fleet.outlet_needs(kind, name=name, base_url=base_url)
     if not needs.is_channel and (agent or no_agent or base_url or owner is not None):
         raise RoostError("invalid_input", f"{kind} is not a chat app, so it takes only --name and --on")
     tokens, causes = _tokens(needs.tokens), on.replace(",", " ").split() if on else None

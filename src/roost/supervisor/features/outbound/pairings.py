@@ -236,6 +236,8 @@ def _admit(pairing: Pairing, invitation: Invitation, document: "TOMLDocument") -
     tables.allow(document, pairing.channel, pairing.user)
     if pairing.is_owner:
         tables.notify_chat(document, pairing.chat, invitation.causes)
+    elif invitation.owner is False:  # they may have been taken for the owner before
+        tables.stop_notifying(document, pairing.chat)
 
 
 def _confirm(pairing: Pairing, key: str, db: Transaction) -> None:

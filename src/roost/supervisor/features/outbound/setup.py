@@ -56,14 +56,14 @@ class OutletSetup:
         self._secrets = secrets
         self._agents = agents
 
-    async def needs(self, kind: str, name: str | None) -> OutletNeeds:
+    async def needs(self, kind: str, name: str | None, base_url: str | None) -> OutletNeeds:
         kind = kind.lower()
         if kind in TARGET_TYPES:
             variable = self._target_keys(kind, name or kind, None).get("url_env")
             wanted = {variable: f"{kind.title()} URL"} if variable else {}
         else:
             traits = (await self._manager.kinds.load(kind)).traits
-            channel = self._channel(kind, traits, name or kind, None)[1]
+            channel = self._channel(kind, traits, name or kind, base_url)[1]
             described = {**_TOKEN_DESCRIPTIONS, **traits.token_descriptions}
             wanted = {getattr(channel, key): described[key] for key in _TOKEN_DESCRIPTIONS if getattr(channel, key)}
         tokens = [TokenNeed(variable=v, description=text, is_set=self._tokens.is_set(v)) for v, text in wanted.items()]
@@ -128,8 +128,7 @@ class OutletSetup:
             raise self._refusal(name, error, variables, given) from None
         warnings = await self._keep(values, password, environ)
         if must_create:  # now and not later, since it needs the caller's variables and may be refused
-            created = await self._agents.create(_ASSISTANT, {"blueprint": _ASSISTANTS_BLUEPRINT}, environ)
-            warnings += created.warnings
+            warnings += await self._create_assistant(environ)
         pairing = await self._manager.pairings.begin(name, bound, invitation)
         link = kind.traits.pairing_link.format(bot=bot, code=pairing.code) if re.fullmatch(r"[\w.-]+", bot) else ""
         return replace(pairing, bot=bot or None, link=link or None, warnings=tuple(warnings))
@@ -188,6 +187,16 @@ class OutletSetup:
         if problem := binding_problem(channel, await self._store.read(lambda db: lookup.agent(db, name))):
             raise RoostError("invalid_input", problem)
         return False
+
+    async def _create_assistant(self, environ: Environ | None) -> list[str]:
+        """Create the assistant, and return its warnings."""
+        try:
+            created = await self._agents.create(_ASSISTANT, {"blueprint": _ASSISTANTS_BLUEPRINT}, environ)
+        except RoostError as error:  # its advice is about flags that this command lacks
+            fix = "run `roost chat` once to set that up, or give --agent NAME or --no-agent"
+            problem = f"{error.message.partition(';')[0]}, so the assistant cannot be made"
+            raise RoostError(error.code, f"{problem}; {fix}") from None
+        return list(created.warnings)
 
     async def _values(self, variables: list[str], given: Mapping[str, str], password: str | None) -> dict[str, str]:
         """Return the value of each variable: as it was given, else as it is set. Raises DeliveryError."""

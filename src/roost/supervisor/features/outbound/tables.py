@@ -35,6 +35,13 @@ def allow(document: "TOMLDocument", channel: str, user: str) -> None:
         listed.append(user)
 
 
+def stop_notifying(document: "TOMLDocument", chat: str) -> None:
+    for name in [name for name, row in document.get("notify", {}).items() if row.get("chat") == chat]:
+        del document["notify"][name]
+        if not document["notify"]:
+            del document["notify"]
+
+
 def notify_chat(document: "TOMLDocument", chat: str, causes: tuple[str, ...] | None) -> None:
     """Make a chat a target, named after its channel. If it is one already, only `causes` can change it."""
     targets, channel = document.get("notify", {}), chat.partition(":")[0]
