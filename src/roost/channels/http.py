@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -65,8 +66,8 @@ class Http:
 
     async def upload(self, url: str, fields: Mapping[str, str], field: str, name: str, data: bytes) -> HttpResponse:
         """Post a form with a file in it."""
-        form = aiohttp.FormData(fields)
-        form.add_field(field, io.BytesIO(data), filename=name)
+        form = aiohttp.FormData(fields, quote_fields=False)  # a server need not decode a name's %20
+        form.add_field(field, io.BytesIO(data), filename=re.sub(r'[\x00-\x1f\x7f";\\]', "_", name))
         response = await self.request("POST", url, form, {}, limits.UPLOAD_S, _MAX_RESPONSE_BYTES)
         if response.status == 413:  # perhaps from a proxy, and so not in the service's format
             raise DeliveryError("it is too large for the service", final=True)

@@ -127,6 +127,7 @@ class ChatMessage(NamedTuple):
     addressed: bool  # to the bot; in a group, not every message is
     quoted: str = ""  # the text of the post that it replies to, or the part of it that the person chose
     described: str = ""  # in place of a text: a location, a contact or the like, in words
+    private: bool = False  # only the sender and the bot are in the chat
 
 
 class ButtonPress(NamedTuple):
@@ -159,8 +160,8 @@ class Channel(Protocol):
     def interval(self, chat: str) -> float:
         """Return the seconds that the service wants between two posts to this chat."""
 
-    async def identify(self) -> None:
-        """Check the token, and learn the bot's own identity."""
+    async def identify(self) -> str:
+        """Check the token, and learn the bot's own identity. Returns the name by which people find it, if known."""
 
     async def listen(self, receiver: Receiver) -> None:
         """Pass what arrives to `receiver`. Returns if the service asks for a new connection."""

@@ -43,6 +43,7 @@ class _ApiResult(Struct):
     ok: bool
     error: str = ""
     url: str = ""
+    user: str = ""
     user_id: str = ""
     ts: str = ""
     needed: str = ""  # a scope
@@ -114,8 +115,10 @@ class Slack:
     def interval(self, chat: str) -> float:
         return 1.0
 
-    async def identify(self) -> None:
-        self._bot_id = (await self._call("auth.test", {})).user_id
+    async def identify(self) -> str:
+        bot = await self._call("auth.test", {})
+        self._bot_id = bot.user_id
+        return bot.user
 
     async def listen(self, receiver: Receiver) -> None:
         await self.identify()
@@ -195,6 +198,7 @@ class Slack:
             text=_as_typed(text).strip(),
             files=[IncomingFile(_name_of(file), partial(self._download, file)) for file in event.files],
             replies_to=event.thread_ts,
+            private=direct,
             addressed=direct or mentions > 0,
             quoted=_as_typed("\n\n".join(shared)),
         )

@@ -151,8 +151,9 @@ class Telegram:
     def interval(self, chat: str) -> float:
         return 3.0 if chat.startswith("-") else 1.0
 
-    async def identify(self) -> None:
+    async def identify(self) -> str:
         self._bot = await self._call("getMe", {}, _User)
+        return self._bot.username
 
     async def listen(self, receiver: Receiver) -> None:
         await self.identify()
@@ -233,6 +234,7 @@ class Telegram:
             text="/help" if text.strip() == "/start" else text.strip(),
             files=[IncomingFile(name, partial(self._download, file.file_id)) for name, file in _files(message)],
             replies_to=str(replied_to.message_id) if replied_to else "",
+            private=message.chat.type == "private",
             addressed=bool(message.chat.type == "private" or mentions or to_me or is_command),
             quoted=quoted,
             described=_described(message),

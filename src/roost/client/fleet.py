@@ -15,6 +15,7 @@ from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.mcp_logins import McpLogin, StartedMcpLogin
 from roost.core.names import MAIN_CHAT, split_turn
+from roost.core.outlet_setup import OutletNeeds, Pairing
 from roost.core.public_id import PublicId
 from roost.core.secrets import Secret
 from roost.core.spec import with_paths
@@ -473,6 +474,51 @@ class AsyncFleet:
     async def test_outlets(self, name: str | None = None) -> list[Outlet]:
         """Send a test to one target or to all, and check the tokens of channels."""
         return await self._call("POST", "/api/outlets/test", list[Outlet], {"name": name}, long_running=True)
+
+    async def outlet_needs(self, kind: str, *, name: str | None = None, base_url: str | None = None) -> OutletNeeds:
+        """Say whether a kind is a channel or a target, which tokens it needs, and which of them Roost has."""
+        return await self._call("GET", url_of("outlet-kinds", kind), OutletNeeds, {"name": name, "base_url": base_url})
+
+    async def add_target(
+        self,
+        kind: str,
+        *,
+        name: str | None = None,
+        tokens: Mapping[str, str] | None = None,
+        on: Sequence[str] | None = None,
+        password: str | None = None,
+    ) -> Outlet:
+        """Send a test to an `apprise` or `desktop` target, then store its `tokens`, by variable, and add it."""
+        body = {"kind": kind, "name": name, "tokens": tokens or {}, "on": on, "password": password}
+        return await self._call("POST", "/api/targets", Outlet, {**body, "environ": self._environ}, long_running=True)
+
+    async def add_channel(
+        self,
+        kind: str,
+        *,
+        name: str | None = None,
+        tokens: Mapping[str, str] | None = None,
+        base_url: str | None = None,
+        agent: str | bool | None = None,
+        owner: bool | None = None,
+        on: Sequence[str] | None = None,
+        password: str | None = None,
+    ) -> Pairing:
+        """Check and store a channel's `tokens`, by variable, and return a code. Whoever sends it to the bot is let in.
+
+        A new channel is bound to the assistant, unless `agent` names another or is False.
+        """
+        body: dict[str, Any] = {"kind": kind, "name": name, "tokens": tokens or {}, "base_url": base_url, "on": on}
+        body |= {"agent": agent, "owner": owner, "password": password, "environ": self._environ}
+        return await self._call("POST", "/api/pairings", Pairing, body, repeatable=True, long_running=True)
+
+    async def wait_for_pairing(self, id: str) -> Pairing:
+        """Wait until someone is paired, or the pairing has ended in another way."""
+        return await self._api.persist(url_of("pairings", id, "wait"), Pairing, {})
+
+    async def cancel_pairing(self, id: str) -> Pairing:
+        """Make a code worthless, unless it has been used. Returns the pairing as it has ended."""
+        return await self._call("DELETE", url_of("pairings", id), Pairing, repeatable=True)
 
     async def outbox(self, *, last: int = 20) -> list[Outgoing]:
         """List the newest posts to targets and chats, with what became of each."""

@@ -48,6 +48,7 @@ class Home:
         self.catalog = f"{self.run}/catalog.json"
         self.lock = f"{self.run}/lock"
         self.down_marker = f"{self.run}/down"
+        self.pairings = f"{self.run}/pairings.json"
         self.web_marker = f"{self.run}/web"  # holds the dashboard's port while that is on
         self.sockets = self.run if len(os.fsencode(self.run)) <= _SOCKET_DIR_BYTES else _short_dir(self.path)
         self.socket = f"{self.sockets}/api.sock"

@@ -278,7 +278,7 @@ class Supervisor:
         self.pulls = Pulls(store, worktrees, self._new_pull_requests)
         self.snapshots = Snapshots(home, store, environments, resolver, redactor, worktrees, statuses, blueprints)
         self._fallback_keys = FallbackKeys(store, keyring, outages)
-        self.outbound = Outbound(source, self._new_manager)
+        self.outbound = Outbound(home, source, self._new_manager)
         self.retention = Retention(source, self._new_sweep)
         self._tunnels = TunnelServices(workers, self._new_gateway, self._new_proxy)
 
@@ -405,6 +405,7 @@ class Supervisor:
         from roost.supervisor.features.outbound.manager import OutletManager
 
         return OutletManager(
+            self.home,
             self.store,
             self.feed,
             self.config_source,

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Literal
 
@@ -10,13 +11,14 @@ from roost.core.errors import RoostError
 
 DISTRIBUTION = "roost-agents"
 
-Extra = Literal["mcp", "secrets", "top", "bedrock", "documents"]
+Extra = Literal["mcp", "secrets", "top", "bedrock", "documents", "notify"]
 MODULES: dict[Extra, tuple[str, ...]] = {
     "mcp": ("mcp", "mcp_types"),  # mcp_types rules out version 1, and any mere folder named mcp
     "secrets": ("cryptography", "keyring"),
     "top": ("textual",),
     "bedrock": ("botocore",),
     "documents": ("mammoth", "openpyxl", "PIL", "pptx", "pypdfium2"),
+    "notify": ("apprise",),
 }
 
 
@@ -35,6 +37,11 @@ def advice(*extras: Extra) -> str:
 
     The command names their packages and not Roost, whose wheel may be gone by now and whose branch may have moved on.
     """
+    return advice_for(lambda: [line for extra in extras for line in requirements(extra)])
+
+
+def advice_for(packages: Callable[[], list[str]]) -> str:
+    """Says how to install packages beside Roost. In an image, which has no metadata, `packages` is not called."""
     from importlib import metadata
 
     try:
@@ -48,7 +55,7 @@ def advice(*extras: Extra) -> str:
         command = ["uv", "pip", "install", "--python", sys.executable]
     else:
         command = [sys.executable, "-m", "pip", "install"]
-    return f"install it with: {shlex.join([*command, *(line for extra in extras for line in requirements(extra))])}"
+    return f"install it with: {shlex.join([*command, *packages()])}"
 
 
 def requirements(extra: Extra | None) -> list[str]:

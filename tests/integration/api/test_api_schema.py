@@ -60,6 +60,8 @@ LEFT_OUT = {
     **dict.fromkeys(("restore", "import_nanobot"), "read any path"),
     "set_default_model": "calls any URL and writes the config",
     "test_outlets": "posts to the targets of the config",
+    **dict.fromkeys(("add_target", "add_channel"), "call services, and edit the config"),
+    **dict.fromkeys(("outlet_needs", "wait_for_pairing", "cancel_pairing"), "are steps of those"),
     "add_blueprint": "reads any path or URL",
     "check_blueprint": "reads any path or URL",
 }

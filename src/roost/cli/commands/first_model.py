@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import click
 
-from roost.cli.commands.secrets import _ask, _with_password
+from roost.cli.commands.secrets import ask_hidden, with_password
 from roost.cli.render.output import remark, warn
 from roost.client.blocking import Fleet
 from roost.client.environment import is_remote
@@ -44,7 +44,7 @@ def unlock_for(fleet: Fleet, agent: AgentInfo) -> None:
     keys = {each.key_variable for each in providers if (agent.model or "").startswith(f"{each.name}:")}
     while locked & {*agent.spec["secrets"], *(key for key in keys if key and not os.environ.get(key))}:
         try:
-            fleet.unlock(_ask("Password of your stored keys"))
+            fleet.unlock(ask_hidden("Password of your stored keys"))
             return
         except RoostError as error:
             if error.code != "locked":
@@ -83,11 +83,11 @@ def _try(fleet: Fleet, provider: ProviderInfo) -> None:
     if not (provider.key_variable and provider.base_url):
         url = click.prompt("Address", provider.base_url or None, err=True)
     # The key comes first, so that one which is pasted straight away is not shown.
-    key = _ask(f"Key for {url or provider.base_url} (hidden)") if provider.key_variable else None
+    key = ask_hidden(f"Key for {url or provider.base_url} (hidden)") if provider.key_variable else None
     typed = click.prompt("Model", provider.default_model, err=True).strip()
     model = f"{provider.name}:{typed.removeprefix(f'{provider.name}:')}"
     remark(f"Trying {model}...", dim=True)
-    findings = _with_password(
+    findings = with_password(
         fleet, lambda password: fleet.set_default_model(model, key=key, base_url=url, password=password)
     )
     warn([f"{finding.check}: {finding.detail}" for finding in findings if finding.status != "ok"])

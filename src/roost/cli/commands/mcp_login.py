@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import click
 
-from roost.cli.commands.secrets import _with_password
+from roost.cli.commands.secrets import with_password
 from roost.cli.commands.web import open_in_browser
 from roost.cli.render.output import json_flag, remark, report, say, warn
 from roost.client.blocking import Fleet
@@ -28,7 +28,7 @@ def log_in(server: str, agent: str | None, no_browser: bool, as_json: bool) -> N
     from roost.cli.redirects import Redirects
 
     fleet, redirects = Fleet(), Redirects()
-    started = _with_password(
+    started = with_password(
         fleet, lambda password: fleet.start_mcp_login(server, port=redirects.port, agent=agent, password=password)
     )
     is_listening = redirects.listen(started.redirect_uri)
@@ -71,6 +71,6 @@ def _finish(fleet: Fleet, addresses: Iterable[str], is_listening: bool) -> McpLo
 def log_out(server: str, agent: str | None, as_json: bool) -> None:
     """Delete the login to a remote MCP server, and ask the server to revoke it."""
     fleet = Fleet()
-    login = _with_password(fleet, lambda password: fleet.remove_mcp_login(server, agent=agent, password=password))
+    login = with_password(fleet, lambda password: fleet.remove_mcp_login(server, agent=agent, password=password))
     warn(login.warnings)
     report(login, as_json, lambda _: say(f"logged out of {server}"))

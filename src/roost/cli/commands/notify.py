@@ -6,7 +6,8 @@ import time
 import click
 
 from roost.cli.commands import completion
-from roost.cli.commands.secrets import _ask, _piped, _with_password
+from roost.cli.commands.first_model import with_a_model
+from roost.cli.commands.secrets import ask_hidden, piped_secret, with_password
 from roost.cli.render.output import NOT_OK, OK, age, json_flag, remark, report, say, table, warn
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
@@ -61,7 +62,7 @@ def add(
         raise RoostError("invalid_input", f"{kind} is not a chat app, so it takes only --name and --on")
     tokens, causes = _tokens(needs.tokens), on.replace(",", " ").split() if on else None
     if not needs.is_channel:
-        outlet = _with_password(
+        outlet = with_password(
             fleet, lambda password: fleet.add_target(kind, name=name, tokens=tokens, on=causes, password=password)
         )
         warn(outlet.notes)
@@ -74,7 +75,7 @@ def add(
             kind, name=name, tokens=tokens, base_url=base_url, agent=bound, owner=owner, on=causes, password=password
         )
 
-    return _pair(fleet, _with_password(fleet, begin), as_json)
+    return _pair(fleet, with_a_model(fleet, lambda: with_password(fleet, begin)), as_json)
 
 
 @notify.command("ls")
@@ -113,8 +114,8 @@ def _tokens(needs: list[TokenNeed]) -> dict[str, str]:
         for need in needs:
             if need.is_set:
                 remark(f"using the {need.variable} that is set", dim=True)
-        return {need.variable: _ask(need.description) for need in needs if not need.is_set}
-    lines = [line for line in _piped().splitlines() if line.strip()]
+        return {need.variable: ask_hidden(need.description) for need in needs if not need.is_set}
+    lines = [line for line in piped_secret().splitlines() if line.strip()]
     if len(lines) == len(needs) or (not lines and all(need.is_set for need in needs)):
         return {need.variable: line for need, line in zip(needs, lines, strict=False)}
     wanted = " and then ".join(need.variable for need in needs)

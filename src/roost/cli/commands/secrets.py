@@ -41,10 +41,10 @@ def set_(context: click.Context, name: str, as_json: bool) -> None:
     secrets.check_name(name)
     if not is_remote():
         extras.require("secrets", "the secret store")  # before anyone has typed a value
-    value = _ask(f"Value of {name}") if sys.stdin.isatty() else _piped()
+    value = ask_hidden(f"Value of {name}") if sys.stdin.isatty() else piped_secret()
     secrets.check_value(value)
     fleet = Fleet()
-    stored = _with_password(fleet, lambda password: fleet.set_secret(name, value, password=password))
+    stored = with_password(fleet, lambda password: fleet.set_secret(name, value, password=password))
     output.warn(stored.warnings)
     report(stored, as_json, lambda _: say(f"stored {name} in {_PLACES[stored.kept_in]}"))
 
@@ -63,7 +63,7 @@ def rm(name: str, as_json: bool) -> None:
     """Delete a secret."""
     secrets.check_name(name)
     fleet = Fleet()
-    removed = _with_password(fleet, lambda password: fleet.remove_secret(name, password=password))
+    removed = with_password(fleet, lambda password: fleet.remove_secret(name, password=password))
     report(removed, as_json, lambda _: say(f"removed {name}"))
 
 
@@ -72,7 +72,7 @@ def rm(name: str, as_json: bool) -> None:
 def unlock(as_json: bool) -> None:
     """Open the secrets, until the supervisor is stopped."""
     fleet = Fleet()
-    report(_with_password(fleet, lambda password: fleet.unlock(password or "")), as_json, _table)
+    report(with_password(fleet, lambda password: fleet.unlock(password or "")), as_json, _table)
 
 
 def _table(found: Sequence[Secret]) -> None:
@@ -82,7 +82,7 @@ def _table(found: Sequence[Secret]) -> None:
         output.remark("no secrets; `roost secret set NAME` stores one")
 
 
-def _with_password(fleet: Fleet, action: Callable[[str | None], T]) -> T:
+def with_password(fleet: Fleet, action: Callable[[str | None], T]) -> T:
     """Call `action` without a password, and again with one from the person if the secrets are locked."""
     try:
         return action(None)
@@ -90,9 +90,9 @@ def _with_password(fleet: Fleet, action: Callable[[str | None], T]) -> T:
         if error.code != "locked" or not _has_terminal():
             raise
     if fleet.secrets():
-        return action(_ask("Password"))
+        return action(ask_hidden("Password"))
     output.remark("There is no OS keyring, so secrets go in a file that is encrypted under a password.")
-    if (password := _ask("New password")) != _ask("The same again"):
+    if (password := ask_hidden("New password")) != ask_hidden("The same again"):
         raise RoostError("invalid_input", "the passwords differ, so nothing was stored; try again")
     return action(password)
 
@@ -106,14 +106,14 @@ def _has_terminal() -> bool:
         return False
 
 
-def _ask(what: str) -> str:
+def ask_hidden(what: str) -> str:
     try:
         return str(click.prompt(what, hide_input=True, err=True))
     except UnicodeError:
         raise RoostError("invalid_input", "what was typed is not UTF-8; check the terminal's encoding") from None
 
 
-def _piped() -> str:
+def piped_secret() -> str:
     max_bytes = 2 * limits.SECRET_BYTES + 8  # it may be UTF-16, with a byte order mark and a newline
     if len(data := sys.stdin.buffer.read(max_bytes + 1)) > max_bytes:
         secrets.check_size(len(data))

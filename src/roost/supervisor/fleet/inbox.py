@@ -228,14 +228,15 @@ class Inbox:
         """Redact a message and store its files, before the event that names them. Returns it with warnings."""
         stored, warnings = [], list(incoming.warnings)
         for upload in incoming.uploads:
-            attachment, is_changed = await asyncio.to_thread(attachments.store_masked, self._home.outputs(agent_id), upload.name, upload.data, self._redactor.mask)
+            attachment, is_changed = await asyncio.to_thread(
+                attachments.store_masked, self._home.outputs(agent_id), upload.name, upload.data, self._redactor.mask
+            )
             stored.append(attachment)
             if is_changed:
                 warnings += mask_warnings(f"the attachment {upload.name[:200]}", KEY_MASK)
         text = self._redactor.mask(incoming.text)
         queued = e.MessageQueued(text, attachments=tuple(stored), steer=incoming.steer, by_roost=incoming.by_roost)
         return queued, warnings
-
 
 
 def _deliver(

@@ -184,6 +184,10 @@ class OutletManager:
         is_listed = not chat or await self._store.read(lambda db: origins.is_served(db, config, channel, chat))
         return is_listed and self._is_configured(address)
 
+    def is_reachable(self, address: Address) -> bool:
+        connection = self._connections.get(address.lane.partition(":")[0])
+        return bool(connection and connection.has_tried.is_set() and not connection.error)
+
     def delay_for(self, address: Address) -> float:
         channel, _, chat = address.lane.partition(":")
         return self._connections[channel].delay_for(chat) if chat else 0.0

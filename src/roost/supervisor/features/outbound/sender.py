@@ -31,6 +31,9 @@ class PostTransport(Protocol):
 
     def delay_for(self, address: Address) -> float: ...
 
+    def is_reachable(self, address: Address) -> bool:
+        """Whether the service of a chat is known to answer, so that a post which fails is itself the cause."""
+
     async def deliver(self, address: Address, body: str, replacing: str | None) -> str | None:
         """Deliver a post, or edit the one named by `replacing`. Returns its reference; raises DeliveryError."""
 
@@ -138,7 +141,8 @@ class OutboxSender:
                 queue.delay = min(max(2 * queue.delay, _FIRST_RETRY_S), _MAX_RETRY_S)
                 queue.retry_at = time.monotonic() + queue.delay
             failure = error
-            await self._record(lambda outbox: _record_failure(outbox, row, failure))
+            is_stuck = row.attempts + 1 >= _TRIES_BEFORE_SIMPLER and self._transport.is_reachable(row.address)
+            await self._record(lambda outbox: _record_failure(outbox, row, failure, is_stuck=is_stuck))
         else:
             queue.delay = 0.0
             await self._record(lambda outbox: outbox.note_sent(row.id, reference))
@@ -152,9 +156,9 @@ class OutboxSender:
                 await asyncio.sleep(_ERROR_PAUSE_S)
 
 
-def _record_failure(outbox: Outbox, row: PostRow, error: DeliveryError) -> None:
+def _record_failure(outbox: Outbox, row: PostRow, error: DeliveryError, *, is_stuck: bool) -> None:
     outbox.note_error(row.id, str(error), error.retry_after)
-    is_refused = error.final or row.attempts + 1 >= _TRIES_BEFORE_SIMPLER
+    is_refused = error.final or is_stuck
     is_for_a_chat = row.lane != row.outlet
     if is_refused and is_for_a_chat and (simpler := formatting.simplified(formatting.decoded(row.body), str(error))):
         outbox.rewrite(row.id, *formatting.encoded([simpler]))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from roost.channels.protocol import ChannelAccess, DeliveryError
 from roost.config.outlets import TARGET_TYPES, ChannelConfig, ChannelType, completed, parse_channel, parse_target
+from roost.core.assistant import ASSISTANT, ASSISTANT_BLUEPRINT
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.outlet_setup import OutletNeeds, Pairing, TokenNeed
@@ -31,7 +32,6 @@ from roost.system import extras
 if TYPE_CHECKING:
     from roost.supervisor.features.outbound.manager import OutletManager
 
-_ASSISTANT, _ASSISTANTS_BLUEPRINT = "assistant", "roost/assistant"
 _TOKEN_DESCRIPTIONS = {"token_env": "Bot token", "app_token_env": "App token"}
 
 
@@ -176,13 +176,13 @@ class OutletSetup:
             raise RoostError("conflict", f"channels.{name} is bound to a blueprint; take that out of config.toml first")
         if agent is None and (channel.agent or channel.blueprint or channel.allow):
             return channel.agent
-        return _ASSISTANT if agent is None or agent is True else agent or None
+        return ASSISTANT if agent is None or agent is True else agent or None
 
     async def _check_agent(self, channel: ChannelConfig) -> bool:
         """Refuse an agent that cannot answer a channel. Returns whether it is the assistant, and has yet to be made."""
         if not (name := channel.agent):
             return False
-        if name == _ASSISTANT and not await self._store.read(lambda db: db.agent_named(name)):
+        if name == ASSISTANT and not await self._store.read(lambda db: db.agent_named(name)):
             return True
         if problem := binding_problem(channel, await self._store.read(lambda db: lookup.agent(db, name))):
             raise RoostError("invalid_input", problem)
@@ -191,7 +191,9 @@ class OutletSetup:
     async def _create_assistant(self, environ: Environ | None) -> list[str]:
         """Create the assistant, and return its warnings."""
         try:
-            created = await self._agents.create(_ASSISTANT, {"blueprint": _ASSISTANTS_BLUEPRINT}, environ)
+            created = await self._agents.create(
+                ASSISTANT, {"blueprint": ASSISTANT_BLUEPRINT, "worktree": False}, environ
+            )
         except RoostError as error:  # its advice is about flags that this command lacks
             fix = "run `roost chat` once to set that up, or give --agent NAME or --no-agent"
             problem = f"{error.message.partition(';')[0]}, so the assistant cannot be made"
