@@ -44,6 +44,7 @@ class _Queue:
         self.sending = asyncio.Lock()
         self.delay = 0.0
         self.retry_at = 0.0
+        self.failures = (0, 0)  # a post's id, and how often it has failed with no outage or rate limit to blame
 
 
 class OutboxSender:
@@ -141,7 +142,9 @@ class OutboxSender:
                 queue.delay = min(max(2 * queue.delay, _FIRST_RETRY_S), _MAX_RETRY_S)
                 queue.retry_at = time.monotonic() + queue.delay
             failure = error
-            is_stuck = row.attempts + 1 >= _TRIES_BEFORE_SIMPLER and self._transport.is_reachable(row.address)
+            count = queue.failures[1] if queue.failures[0] == row.id else 0
+            count += self._transport.is_reachable(row.address) and not error.retry_after
+            queue.failures, is_stuck = (row.id, count), count >= _TRIES_BEFORE_SIMPLER
             await self._record(lambda outbox: _record_failure(outbox, row, failure, is_stuck=is_stuck))
         else:
             queue.delay = 0.0
