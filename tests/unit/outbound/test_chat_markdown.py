@@ -67,6 +67,22 @@ def test_each_kind_of_markup():
     assert post.blocks[1:] == (Block("quote", (Run("q\n> r"),)), Block("code", (Run("  a *b*"),), "py"))
 
 
+@pytest.mark.parametrize(
+    ("source", "bold"),
+    [
+        ("**注意：**这是**「重点」**啊", ["注意：", "「重点」"]),  # noqa: RUF001
+        ("これは**“大事”**です、**50%**も", ["“大事”", "50%"]),
+        ("**사과(apple)**는", ["사과(apple)"]),
+        ("请用**Python**3遍", []),
+        ("甲 ** 乙 ** 丙", []),
+    ],
+)
+def test_bold_in_text_that_has_no_spaces(source, bold):
+    post = one(source)
+    assert [run.text for run in runs_of(post) if run.styles] == bold
+    assert post.text == (source.replace("**", "") if bold else source)
+
+
 def test_a_table_has_a_fixed_width_and_keeps_every_cell():
     (block,) = one("| Name | n |\n|---|--:|\n| **日本** | 1 |\n| x | 200 |").blocks
     assert block == Block("code", (Run("Name |   n\n---- | ---\n日本 |   1\nx    | 200"),))

@@ -9,7 +9,7 @@ from unicodedata import east_asian_width
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, blockquote
-from markdown_it.rules_inline import StateInline
+from markdown_it.rules_inline import StateInline, emphasis
 from markdown_it.token import Token
 
 from roost.channels.protocol import Style
@@ -52,11 +52,28 @@ def _spaced_quote(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     return not state.src[after : after + 1].strip() and blockquote(state, line, end, silent)
 
 
+def _unspaced_emphasis(state: StateInline, silent: bool) -> bool:
+    """Let `**` beside a wide character open or close bold.
+
+    CommonMark wants a space outside it if there is punctuation inside, and Chinese and Japanese have no spaces.
+    """
+    start = state.pos
+    if not emphasis.tokenize(state, silent):
+        return False
+    before, after = state.src[start - 1 : start], state.src[state.pos : state.pos + 1]
+    if state.src[start : state.pos] == "**":
+        for mark in state.delimiters[-2:]:
+            mark.open |= _width(before) > 1 and bool(after.strip())
+            mark.close |= _width(after) > 1 and bool(before.strip())
+    return True
+
+
 # Each of the disabled rules would drop characters, such as the backslashes of a path or the indent of a line.
 _PARSER = _Parser("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _PARSER.disable(["reference", "lheading", "entity", "escape", "autolink", "newline"])
 _PARSER.block.ruler.at("blockquote", _spaced_quote, {"alt": ["paragraph", "blockquote", "list"]})
 _PARSER.block.ruler.before("table", "time", _check_time, {"alt": ["paragraph", "blockquote", "list"]})
+_PARSER.inline.ruler.at("emphasis", _unspaced_emphasis)
 _PARSER.inline.ruler.before("text", "time", _check_time)
 
 
