@@ -41,6 +41,8 @@ _AUDIO_SUFFIXES = {
     "audio/wav": ".wav",
     "audio/x-wav": ".wav",
 }
+# Things that a person does in a private chat, which come as messages though nothing was sent.
+_CHAT_CHANGES = {"pinned_message", "message_auto_delete_timer_changed", "chat_background_set", "write_access_allowed"}
 _ADVICE = {
     401: "; check the bot's token",
     404: "; check the bot's token and base_url",
@@ -204,7 +206,7 @@ class Telegram:
             callback = msgspec.convert(update.callback_query, _Callback | None)
         except msgspec.ValidationError:
             return  # skipped, or it would come again for a day, ahead of everything else
-        if message and not message.sender.is_bot:
+        if message and not message.sender.is_bot and _CHAT_CHANGES.isdisjoint(update.message):
             await receiver.message(self._incoming(message))
         elif callback:
             button, _, request = callback.data.partition(":")
@@ -222,9 +224,10 @@ class Telegram:
         opener = message.message_thread_id if message.is_topic_message else None
         answered = replied_to if replied_to and replied_to.message_id != opener else None
         to_me = answered and answered.sender.id == self._bot.id
-        quoted = message.quote.text if message.quote else _as_quoted(answered) if answered else ""
-        if message.forward_origin:  # someone else's words, which are neither a command nor an answer
-            text, mentions, quoted = "", 0, written
+        quoted = message.quote.text if message.quote else _as_quoted(answered, "not attached here") if answered else ""
+        described = _described(message)
+        if message.forward_origin:  # someone else's words, even if spoken, which are neither a command nor an answer
+            text, mentions, described, quoted = "", 0, "", _as_quoted(message, "attached")
         is_command = re.fullmatch(r"/\w+", text) or command_in(text, hosted=False)
         return ChatMessage(
             id=f"{message.message_id}.{message.date}",  # another bot counts the same chat's messages from 1 again
@@ -237,7 +240,7 @@ class Telegram:
             private=message.chat.type == "private",
             addressed=bool(message.chat.type == "private" or mentions or to_me or is_command),
             quoted=quoted,
-            described=_described(message),
+            described=described,
         )
 
     async def _download(self, file_id: str) -> bytes:
@@ -307,6 +310,6 @@ def _described(message: _Message) -> str:
     return f"[Sticker: {one_line(message.sticker.emoji, 20)}]" if message.sticker and message.sticker.emoji else ""
 
 
-def _as_quoted(message: _Message) -> str:
-    files = [f"[{name}, which is not attached here]" for name, _ in _files(message)]
+def _as_quoted(message: _Message, files_are: str) -> str:
+    files = [f"[{name}, which is {files_are}]" for name, _ in _files(message)]
     return "\n".join(filter(None, (message.text, message.caption, _described(message), *files)))

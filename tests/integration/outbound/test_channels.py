@@ -471,6 +471,7 @@ def test_files_reach_telegram_across_a_kill(roost, telegram):
         "Done.",
     ]
     assert {post.thread for post in telegram.shown} == {7}
+    assert {"[chart.png]", "[report.pdf]"} < {post.text for post in roost.fleet.outbox()}
 
 
 def test_slack_takes_files_marks_the_message_in_hand_and_quotes_a_threads_first_post(roost, slack):

@@ -3,17 +3,20 @@
 import asyncio
 import os
 import struct
+from types import SimpleNamespace
 
 import pytest
 
 import chat_services
 from roost.channels.http import Http
+from roost.channels.kinds import load_kind
 from roost.channels.protocol import ChannelAccess, DeliveryError, Post
 from roost.channels.slack import Slack
 from roost.channels.telegram import Telegram
 from roost.core import limits
 from roost.home.agent import attachments
 from roost.supervisor.features.outbound import formatting
+from roost.supervisor.features.outbound.connection import ChannelConnection
 
 
 def png(width, height):
@@ -167,6 +170,7 @@ def test_telegrams_files_are_named_for_what_they_are(telegram, fields, name):
 
 
 HERE = {"location": {"latitude": 48.8584, "longitude": 2.2945}}
+FORWARDED = {"forward_origin": {"type": "hidden_user", "date": 1}}
 EARLIER = {"message_id": 5, "chat": {"id": 7}}
 
 
@@ -183,7 +187,9 @@ EARLIER = {"message_id": 5, "chat": {"id": 7}}
         ({"sticker": {"emoji": "👍"}}, "[Sticker: 👍]", ""),
         ({"poll": {"question": "?"}}, "", ""),
         ({"reply_to_message": EARLIER | {"text": "all of it"}}, "", "all of it"),
-        ({"text": "/new", "forward_origin": {"type": "hidden_user", "date": 1}}, "", "/new"),
+        ({"text": "/new", **FORWARDED}, "", "/new"),
+        (HERE | FORWARDED, "", "[Location: latitude 48.8584, longitude 2.2945]"),
+        ({"voice": {"file_id": "v"}, **FORWARDED}, "", "[voice.ogg, which is attached]"),
         ({"reply_to_message": EARLIER | {"text": "all of it"}, "quote": {"text": "of"}}, "", "of"),
         (
             {"reply_to_message": EARLIER | {"caption": "look", "photo": [{"file_id": "p"}]}},
@@ -197,6 +203,29 @@ def test_what_else_a_telegram_message_holds(telegram, fields, described, quoted)
     telegram.write(7, **fields)
     incoming = received(telegram)
     assert (incoming.text, incoming.described, incoming.quoted) == ("", described, quoted)
+
+
+def test_pinning_a_post_on_telegram_is_not_a_message(telegram):
+    telegram.write(7, pinned_message=EARLIER)
+    telegram.write(7, "hello")
+    assert received(telegram).text == "hello"
+
+
+def test_a_channel_is_up_only_while_its_service_answers(telegram):
+    async def run():
+        means = load_kind("telegram"), ChannelAccess("telegram", telegram.url, telegram.TOKEN, "")
+        connection = ChannelConnection("telegram", means, SimpleNamespace(describe=str), http := Http(), None, None)
+        states, listening = [connection.is_up], asyncio.create_task(connection.listen())
+        for _ in range(2):
+            await asyncio.wait_for(connection.has_tried.wait(), 60)
+            states.append(connection.is_up)
+            connection.has_tried.clear()
+        listening.cancel()
+        await http.close()
+        return states
+
+    telegram.faults["getMe"].append(502)
+    assert asyncio.run(run()) == [False, False, True]
 
 
 def test_slacks_audio_clips_and_forwarded_messages(slack):

@@ -110,6 +110,10 @@ class ChannelConnection:
             raise DeliveryError(self.error or "its plug-in is still loading")
         return self._channel
 
+    @property
+    def is_up(self) -> bool:
+        return self.has_tried.is_set() and not self.error
+
     def delay_for(self, chat: str) -> float:
         """Return the seconds until a post to this chat may be sent."""
         return max(self._free_at[chat], self._free_at[_ANY_CHAT]) - time.monotonic()

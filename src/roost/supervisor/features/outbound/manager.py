@@ -186,7 +186,7 @@ class OutletManager:
 
     def is_reachable(self, address: Address) -> bool:
         connection = self._connections.get(address.lane.partition(":")[0])
-        return bool(connection and connection.has_tried.is_set() and not connection.error)
+        return bool(connection and connection.is_up)
 
     def delay_for(self, address: Address) -> float:
         channel, _, chat = address.lane.partition(":")
@@ -286,7 +286,8 @@ class OutletManager:
 
     def _channel_health(self, db: Queries, config: ChannelConfig, connection: ChannelConnection) -> Outlet:
         health = Outbox(db).health(outlet := f"channels.{connection.name}")
-        notes = [] if config.allow else [f"allow is empty, so no one is served; run `roost notify add {config.kind}`"]
+        which = config.kind if config.kind == connection.name else f"{config.kind} --name {connection.name}"
+        notes = [] if config.allow else [f"allow is empty, so no one is served; run `roost notify add {which}`"]
         if (stranger := self._inbound.strangers.get(connection.name)) and stranger[0] not in config.allow:
             sender, chat, when = stranger
             notes.append(f"ignored user {sender} in the chat {connection.name}:{chat} {time.time() - when:.0f} s ago")
@@ -329,6 +330,8 @@ def _after_test(outlet: Outlet, error: str | None) -> Outlet:
 
 def _outgoing(row: PostRow) -> Outgoing:
     body = msgspec.json.decode(row.body)
+    if "file" in body:  # its text is only for a chat that cannot show it
+        body["text"] = formatting.as_text(formatting.decoded(row.body))
     return Outgoing(
         id=row.id,
         outlet=row.outlet,
