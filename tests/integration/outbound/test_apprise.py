@@ -1,6 +1,8 @@
 """Apprise targets, with the real library and a receiver on loopback."""
 
+import asyncio
 import json
+import socket
 import tomllib
 
 import psutil
@@ -8,7 +10,11 @@ import pytest
 
 from chat_services import Telegram, leaks
 from harness import until
+from roost.channels import notifiers
 from roost.channels.apprise_sender import send
+from roost.channels.protocol import DeliveryError, Notice
+from roost.config.outlets import Target
+from roost.core import limits
 from stored_secrets import use_stand_in_keyring
 
 KEY = "dummy0123456789abcdef"
@@ -83,3 +89,15 @@ def test_an_error_repeats_no_part_of_the_url(hook):
     assert "does not accept the URL" in problem and "hunter22" not in problem.lower() and KEY not in problem
     hook.status = 500
     assert "500" in send(f"{url}?optional=yes", "title", "text")
+
+
+@pytest.mark.limit("POST_S")
+def test_a_service_that_never_answers_is_left_with_no_process_behind(monkeypatch):
+    monkeypatch.setattr(limits, "POST_S", 0.5)
+    notice = Notice(id="n1", cause="test", time=0, title="title", text="text")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"json://127.0.0.1:{silent.getsockname()[1]}/?rto=600"
+        with pytest.raises(DeliveryError, match=r"more than 0\.5 s") as raised:
+            asyncio.run(notifiers.apprise(notifiers.Notification(Target("apprise"), notice, url, None, {})))
+    programs = (child.as_dict(["cmdline"])["cmdline"] or () for child in psutil.Process().children())
+    assert not raised.value.final and not any("roost.channels.apprise_sender" in words for words in programs)

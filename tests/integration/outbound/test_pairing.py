@@ -10,6 +10,7 @@ import pytest
 
 from chat_services import Slack, Telegram, leaks
 from harness import PATIENCE_S, kill, until
+from pseudo_terminal import Display
 from roost import RoostError
 from roost.core import limits
 from roost.testing import call
@@ -95,6 +96,26 @@ def test_from_a_token_to_an_owner_and_a_guest(roost, telegram):
     assert telegram.sees("assistant needs approval").chat == str(ME)
     assert not any("at the terminal" in text for text in telegram.texts()) and telegram.texts(STRANGER) == []
     assert leaks(roost, code, second, second.upper()) == []
+
+
+def test_a_new_user_is_asked_for_the_token_and_then_for_a_model(roost, telegram):
+    for name in ("ROOST_MODEL", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        del roost.env[name]
+    roost.model.script = lambda request: call("list_dir", path=".") if "list_dir" in request.prompt else "Hello there."
+    command = "notify", "add", "telegram", "--base-url", telegram.url
+    assert "run `roost chat` once" in roost.cli(*command, input=Telegram.TOKEN, code=2).stderr
+    roost.cli("secret", "rm", "TELEGRAM_BOT_TOKEN")
+
+    screen = Display(roost, *command, size=(24, 200))
+    answers = {"@BotFather": Telegram.TOKEN, "Provider": "openai", "Key for": roost.model.key, "Model [": "scripted"}
+    for question, typed in answers.items():
+        screen.expect(question)
+        screen.type(f"{typed}\r")
+    screen.expect("Ctrl-C cancels")
+    telegram.write(ME, re.search(r"pair-\w+", screen.shown)[0])
+    assert screen.finish() == 0 and Telegram.TOKEN.encode() not in screen.text
+    telegram.write(ME, "hi")
+    telegram.sees("Hello there.")
 
 
 @pytest.mark.limit("PAIRING_S", "PAIRING_TRIES", "PAIRING_TRIES_IN_ALL")

@@ -13,6 +13,7 @@ from roost.config.outlets import TARGET_TYPES, ChannelConfig, ChannelType, compl
 from roost.core.assistant import ASSISTANT, ASSISTANT_BLUEPRINT
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
+from roost.core.models import NO_MODEL
 from roost.core.outlet_setup import OutletNeeds, Pairing, TokenNeed
 from roost.core.secrets import PASSWORD, check_value
 from roost.core.views import Outlet
@@ -194,10 +195,11 @@ class OutletSetup:
             created = await self._agents.create(
                 ASSISTANT, {"blueprint": ASSISTANT_BLUEPRINT, "worktree": False}, environ
             )
-        except RoostError as error:  # its advice is about flags that this command lacks
-            fix = "run `roost chat` once to set that up, or give --agent NAME or --no-agent"
-            problem = f"{error.message.partition(';')[0]}, so the assistant cannot be made"
-            raise RoostError(error.code, f"{problem}; {fix}") from None
+        except RoostError as error:
+            if not error.message.startswith(NO_MODEL):
+                raise RoostError(error.code, f"the assistant cannot be made: {error.message}") from None
+            fix = "run `roost chat` once to choose one, or give --agent NAME or --no-agent"  # there is no --model here
+            raise RoostError(error.code, f"{NO_MODEL}, so the assistant cannot be made; {fix}") from None
         return list(created.warnings)
 
     async def _values(self, variables: list[str], given: Mapping[str, str], password: str | None) -> dict[str, str]:
