@@ -2,10 +2,14 @@
 
 import datetime
 import io
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from roost.worker.documents import Unreadable
+from roost.worker.documents.word import spelled_out
+
+_LITERALS = r'"[^"]*"|[\\_*].'  # in a number format; a percent sign among them does not scale the number
 
 
 def _word(file: io.BytesIO) -> Iterator[str]:
@@ -14,7 +18,7 @@ def _word(file: io.BytesIO) -> Iterator[str]:
     from markdownify import ATX, MarkdownConverter
 
     html = mammoth.convert_to_html(
-        file,
+        spelled_out(file),
         convert_image=mammoth.images.img_element(lambda _: {}),
         style_map="comment-reference => sup",
         include_embedded_style_map=False,
@@ -24,6 +28,9 @@ def _word(file: io.BytesIO) -> Iterator[str]:
         raise Unreadable("has no text. If it holds scans, run OCR on them, or send them as pictures.")
     for picture in soup.find_all("img"):
         picture.replace_with(f"[Picture: {picture['alt']}]" if picture.get("alt") else "[Picture]")
+    for raised in soup.find_all("sup"):
+        if not raised.a:  # that is a note's mark
+            raised.insert(0, "^")
     for table in reversed(soup.find_all("table")):  # the inner ones first
         block = soup.new_tag("pre")
         block.string = "\n".join(_html_rows(table))
@@ -45,6 +52,10 @@ def _html_rows(table: Any) -> Iterator[str]:
             covered |= {(number + down, len(cells) + right) for down in range(height) for right in range(width)}
             for block in cell.find_all(["p", "li", "br", "pre", "h1", "h2", "h3", "h4", "h5", "h6"]):
                 block.insert_before(" ")
+            for struck in cell.find_all("s"):
+                struck.replace_with(f"~~{struck.get_text()}~~")
+            for link in cell.find_all("a", href=True):
+                link.replace_with(f"[{link.get_text()}]({link['href']})")
             cells.append(cell.get_text())
         yield _row(cells)
 
@@ -86,8 +97,10 @@ def _cell_text(cell: Any, result: Any) -> str:
             return ""
         case datetime.datetime() as moment:
             return moment.isoformat(" ").removesuffix(" 00:00:00")
-        case int() | float() as number if result.number_format.endswith("%"):
+        case int() | float() as number if "%" in re.sub(_LITERALS, "", result.number_format):
             return f"{number * 100:.15g}%"
+        case int(number) if re.fullmatch("0+", result.number_format):  # a postcode, or an account's number
+            return f"{number:0{len(result.number_format)}}"
         case float(number):
             return f"{number:.15g}"  # as many digits as Excel keeps
     return str(result.value)
@@ -98,7 +111,10 @@ def _powerpoint(file: io.BytesIO) -> Iterator[str]:
 
     slides = pptx.Presentation(file).slides
     for number, slide in enumerate(slides, 1):
-        yield f"[Slide {number} of {len(slides)}]"
+        hidden = ", hidden" if slide.element.get("show") in ("0", "false") else ""
+        yield f"[Slide {number} of {len(slides)}{hidden}]"
+        for raised in slide.element.xpath(".//a:r[a:rPr/@baseline > 0]/a:t[text()]"):
+            raised.text = f"^{raised.text}"
         yield from _shape_lines(slide.shapes)
         notes = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
         if notes and notes.text.strip():

@@ -18,11 +18,14 @@ def fitted(data: bytes) -> Converted:
     is_turned = picture.getexif().get(ExifTags.Base.Orientation, 1) != 1
     if len(data) <= limits.PICTURE_BYTES and max(picture.size) <= limits.PICTURE_PIXELS:
         picture.load()  # fails if it is damaged
-        if not (is_animated or is_turned):
+        if not (is_animated or is_turned or picture.format == "GIF"):  # Gemini takes no GIF
             return Converted(text, data)
     box = limits.PICTURE_PIXELS, limits.PICTURE_PIXELS
     picture.draft(None, box)  # a JPEG is decoded at less than its full size
-    picture = ImageOps.exif_transpose(picture).convert("RGBA")
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode == "I;16":  # converting would clip it to white
+        picture = picture.point(lambda grey: grey / 256)
+    picture = picture.convert("RGBA")
     picture.thumbnail(box)
     flat = Image.new("RGB", picture.size, "white")
     flat.paste(picture, mask=picture)
