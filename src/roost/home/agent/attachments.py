@@ -1,7 +1,9 @@
 """Roost's copies of the files that come with messages and tool results. These functions block."""
 
+import codecs
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from hashlib import sha256
 
@@ -11,10 +13,12 @@ from roost.core.images import Image, media_type_of
 from roost.home.layout import file_error
 from roost.system.disk import write_whole
 
+_UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
 
 def store(directory: str, name: str, data: bytes) -> Attachment:
     """Writes an attachment and syncs it. Its path follows from its content, so storing it again changes nothing."""
-    plain_name = re.sub(r"[^\w.-]+", "_", os.path.basename(name), flags=re.ASCII)[-100:]
+    plain_name = _plain(os.path.basename(name))
     path = f"{directory}/{sha256(data).hexdigest()[:16]}-{plain_name}"
     try:
         os.makedirs(directory, mode=0o700, exist_ok=True)
@@ -24,10 +28,20 @@ def store(directory: str, name: str, data: bytes) -> Attachment:
     return Attachment(path, media_type_of(data))
 
 
+def _plain(name: str) -> str:
+    """Keeps the letters of every script, since a chat shows this name, and nothing that a shell would act on."""
+    kept = "".join(each if each in "._-" or unicodedata.category(each)[0] in "LMN" else " " for each in name)
+    return re.sub(" +", "_", kept).encode()[-100:].decode(errors="ignore")
+
+
 def store_masked(directory: str, name: str, data: bytes, mask: Callable[[str], str]) -> tuple[Attachment, bool]:
     """Stores a file with its keys masked. Also returns whether it held any."""
+    masked = data
+    if encoding := _UTF_16.get(data[:2]):  # as Windows saves text
+        whole = len(data) - len(data) % 2
+        masked = mask(data[:whole].decode(encoding, "surrogatepass")).encode(encoding, "surrogatepass") + data[whole:]
     # Latin-1 maps bytes to characters one for one, so a key is found in any file and nothing else changes.
-    masked = mask(data.decode("latin-1")).encode("latin-1")
+    masked = mask(masked.decode("latin-1")).encode("latin-1")
     return store(directory, name, masked), masked != data
 
 
