@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from roost.core.jobs import Job
+from roost.core.jobs import LOAD_JOB, Job
 from roost.link.stream import StreamLink
 from roost.runtimes import handle
 from roost.worker.children import Children
@@ -36,6 +36,25 @@ class Unsteady:
 
     async def stop(self, agent_id):
         return None
+
+
+def test_a_worker_from_before_an_upgrade_is_sent_only_the_jobs_that_it_knows(tmp_path, monkeypatch):
+    async def run(*calls):
+        worker = await handle.Handle.connect(Unsteady(str(tmp_path), ()), "a")
+        results = [await worker.run(Job(f"j{n}", "m", *call, str(tmp_path), {}, 60)) for n, call in enumerate(calls)]
+        worker.detach()
+        return [result.output for result in results]
+
+    monkeypatch.setenv("ROOST_WORKER", "w_1")
+    monkeypatch.setattr("roost.worker.server.REVISION", 0)
+    new = (
+        ("exec", {"command": "true", "background": True}),
+        ("background", {"action": "list"}),
+        (LOAD_JOB, {"paths": []}),
+    )
+    known, *refused = asyncio.run(run(("list_dir", {"path": str(tmp_path.parent)}), *new))
+    assert tmp_path.name in known
+    assert ["started before Roost was upgraded" in output for output in refused] == [True] * 3
 
 
 @pytest.mark.parametrize("lifetimes", [[0.01, 0, 0], [0.02] * 8], ids=["as it opens", "often, while it is quiet"])

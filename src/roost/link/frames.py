@@ -7,6 +7,7 @@ from roost.link.hosting import FromHost, ToHost
 from roost.link.tunnel_frames import CallStatus, TunnelFrame
 
 VERSION = 2
+REVISION = 1  # raised for a new kind of job. A worker of an earlier one outlives an upgrade, and does the rest.
 
 
 class Hello(msgspec.Struct, frozen=True, tag="hello"):
@@ -18,6 +19,7 @@ class Hello(msgspec.Struct, frozen=True, tag="hello"):
     jobs: dict[str, str]  # every job not yet acknowledged, with its message
     hosting: bool = False  # its unacknowledged notes and its ProgramStatus follow
     background: tuple[BackgroundCommand, ...] = ()
+    revision: int = 0
 
 
 class Running(msgspec.Struct, frozen=True, tag="running"):

@@ -12,7 +12,8 @@ import msgspec
 from roost.core import limits, runtimes
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
-from roost.core.jobs import BackgroundCommand, Job, Result
+from roost.core.jobs import LOAD_JOB, BackgroundCommand, Job, Result
+from roost.core.tools import Background, Exec
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello, Running
 from roost.link.hosting import FromHost, ToHost
 from roost.link.stream import Link, LinkLost, NetworkLost
@@ -25,6 +26,10 @@ from roost.system.clock import awake_timeout
 _ANSWER_TIMEOUT_S = 30.0  # a worker that is this late with any answer is taken to be hung
 _RESULT_CHARS = 16 * limits.RESULT_EDGE_BYTES
 DIED = "it died"
+_TOO_OLD = (
+    "Not run: your worker was started before Roost was upgraded, and cannot do this. A new one replaces it once you "
+    "have been idle, or if the user runs `roost down` and `roost up`."
+)
 _FROM_A_WORKER = Result | Dropped | Running | FromHost | TunnelFrame
 _LINK_LOSSES = 5  # in a row, with no frame in between
 _SOUND_LINK_S = 1.0  # a link that lasts this long resets that count, even if no frame came
@@ -62,6 +67,7 @@ class Handle:
         self.mishap: str | None = None  # why it died, if its runtime knows
         self.receiver: FrameReceiver | None = None
         self.accept: Callable[[Connect], asyncio.Protocol] | None = None  # serves the worker's tunnels
+        self._revision = hello.revision
         self._runtimes = runtime
         self._agent_id = agent_id
         self._link = link
@@ -98,6 +104,8 @@ class Handle:
 
     async def run(self, job: Job) -> Result:
         """Runs a job and returns its result, which the worker keeps until `acknowledge`. Raises WorkerGone."""
+        if self._revision < _revision_for(job):
+            return Result(job.id, False, _TOO_OLD)
         self.jobs[job.id] = job.message
         result = await self._ask(job, Result, job.timeout + _ANSWER_TIMEOUT_S)
         return _bounded(result)
@@ -232,6 +240,12 @@ class Handle:
             tunnels.lose_all()
         self._link.close()
         return got_frame
+
+
+def _revision_for(job: Job) -> int:
+    """Returns the first revision of the worker that can run a job."""
+    starts_in_background = job.tool == Exec.name and job.arguments.get("background")
+    return 1 if starts_in_background or job.tool in (Background.name, LOAD_JOB) else 0
 
 
 def _bounded(result: Result | Dropped) -> Result:

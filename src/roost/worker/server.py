@@ -10,7 +10,7 @@ import msgspec
 
 from roost.core.jobs import FILES_JOB, Job, Result
 from roost.core.tools import Background, Exec
-from roost.link.frames import VERSION, Ack, Drop, Dropped, Frame, Hello, Running
+from roost.link.frames import REVISION, VERSION, Ack, Drop, Dropped, Frame, Hello, Running
 from roost.link.hosting import Open, ToHost
 from roost.link.stream import Link, LinkLost
 from roost.link.tunnel_frames import CallStatus, TunnelFrame
@@ -71,9 +71,8 @@ class Server:
         held = {job_id: message for job_id, (message, _) in self._jobs.items() if message is not None}
         if self._host and self._host.message:
             held[self._host.message] = self._host.message
-        channel.send(
-            Hello(VERSION, self._incarnation, os.getpid(), held, self._host is not None, self._background.running)
-        )
+        hosting, background = self._host is not None, self._background.running
+        channel.send(Hello(VERSION, self._incarnation, os.getpid(), held, hosting, background, REVISION))
         if self._host:
             self._host.connect(channel)
         self._ports.connect(channel)
