@@ -75,7 +75,7 @@ def renewed(entry: SecretEntry, network: Mapping[str, str]) -> SecretEntry | Non
     return _entry(entry.login.url, tokens)
 
 
-async def _take(step: Step) -> Started | SecretEntry | bool:
+async def take(step: Step) -> Started | SecretEntry | bool:
     context = _context(step.url, step.network)
     match step:
         case Start():
@@ -140,7 +140,7 @@ def _cause(error: OAuthError) -> str:
     return (sentence if sentence[1:2].isupper() else sentence[:1].lower() + sentence[1:]) + detail
 
 
-def _explained(error: OAuthError) -> RoostError:
+def explained(error: OAuthError) -> RoostError:
     if isinstance(error, OAuthUnavailableError):
         return RoostError("unavailable", f"{_cause(error)}; check the server's URL, or try again later")
     if isinstance(error, PreRegistrationRequiredError):
@@ -155,9 +155,9 @@ def _explained(error: OAuthError) -> RoostError:
 def main() -> None:
     step = msgspec.json.decode(sys.stdin.buffer.read(), type=Step)
     try:
-        sys.stdout.buffer.write(msgspec.json.encode((asyncio.run(_take(step)), None)))
+        sys.stdout.buffer.write(msgspec.json.encode((asyncio.run(take(step)), None)))
     except OAuthError as error:
-        refusal = _explained(error)
+        refusal = explained(error)
         sys.stdout.buffer.write(msgspec.json.encode((None, (refusal.code, refusal.message))))
 
 

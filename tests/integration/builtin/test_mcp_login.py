@@ -1,19 +1,28 @@
 """Logins to remote MCP servers by OAuth. The tests play the browser."""
 
+import asyncio
 import json
 import re
 import shlex
 import socket
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import msgspec
 import pytest
+from mcp.client.oauth import OAuthError
 from mcp.shared.auth import OAuthClientInformationFull
 
 from harness import PATIENCE_S, until
 from oauth_server import OAuthServer, consent, parameter, visit
 from roost import RoostError
+from roost.core.mcp_logins import OAuthSettings, secret_name
+from roost.credentials import oauth
+from roost.credentials.oauth_messages import Finish, Start
+from roost.credentials.secrets_file import VaultRequest
 from roost.testing import call
 from stored_secrets import MASK, files_with, run, use_stand_in_keyring
 from tool_turns import create, finish, turn
@@ -39,6 +48,21 @@ def log_in(roost, name="docs", **options):
     return roost.fleet.finish_mcp_login(consent(started.url))
 
 
+def obtain(url, browse=consent):
+    """Takes a login's steps in this process. Each that Roost takes loads the SDK, which is most of a test's time."""
+    started = asyncio.run(oauth.take(Start(url, {}, OAuthSettings(), 8123)))
+    return asyncio.run(oauth.take(Finish(url, {}, started.pending, browse(started.shown.url))))
+
+
+def start_logged_in(roost, server):
+    request = msgspec.json.encode(VaultRequest(None, secret_name(server.url), obtain(server.url)))
+    (roost.home / "run").mkdir(mode=0o700)
+    vault = [sys.executable, "-P", "-m", "roost.credentials.vault", roost.home]
+    subprocess.run(vault, input=request, env=roost.env, stdout=subprocess.DEVNULL, check=True)
+    (secret,) = roost.fleet.secrets()
+    return secret.name
+
+
 def link_from(process):
     return next(line.strip() for line in process.stderr if line.startswith("http"))
 
@@ -50,7 +74,7 @@ def refusal(action, *arguments, **options):
 
 
 def test_the_command_in_the_warning_logs_in_and_no_token_gets_out(roost, server, tmp_path):
-    create(roost)
+    create(roost, runtime="task")  # so that one worker loads the SDK
     (warning,) = turn(roost).warnings
     command = re.search("it needs a login; run `roost (.*?)`", warning)[1]
     assert command == "mcp login docs --agent a"
@@ -84,7 +108,9 @@ def test_the_command_in_the_warning_logs_in_and_no_token_gets_out(roost, server,
     assert "pydantic_core" not in Path(f"/proc/{roost.fleet.status().pid}/maps").read_text()
 
     with OAuthServer() as other:
-        create(roost, "b", mcp_config={"docs": {"url": other.url}, "near": {"url": f"{server.url}?v=2"}})
+        create(
+            roost, "b", runtime="task", mcp_config={"docs": {"url": other.url}, "near": {"url": f"{server.url}?v=2"}}
+        )
         assert ["it needs a login" in warning for warning in turn(roost, name="b").warnings] == [True, True]
         assert {header for _, header, _ in other.requests} == {None}
 
@@ -95,10 +121,10 @@ def test_the_command_in_the_warning_logs_in_and_no_token_gets_out(roost, server,
 
 
 def test_a_token_is_renewed_within_a_turn_once_for_all_and_through_a_kill(roost, server):
-    log_in(roost)
+    start_logged_in(roost, server)
     for name in "abc":
         (roost.work / name).mkdir()
-        create(roost, name, dir=roost.work / name)
+        create(roost, name, dir=roost.work / name, runtime="task")  # so that one worker loads the SDK
 
     server.access.clear()  # before its time, so that only a 401 tells
     server.lifetime = 6
@@ -130,6 +156,12 @@ def test_a_token_is_renewed_within_a_turn_once_for_all_and_through_a_kill(roost,
     assert finish(roost, message)[::2] == ([SERVED], [])
     assert (len(server.spent), server.reused) == (renewals + 2, [])
 
+
+def test_a_login_outlasts_an_outage_but_not_its_revocation(roost, server):
+    start_logged_in(roost, server)
+    for name in "ab":
+        create(roost, name, runtime="task")
+
     server.access.clear()
     server.is_down = True
     assert "could not be renewed: the token request failed with HTTP 503" in turn(roost).warnings[0]
@@ -158,8 +190,8 @@ def test_a_registered_client_a_pasted_address_and_a_locked_file(roost, tmp_path)
             scope="read write",
         )
         roost.env["DOCS"] = server.origin
-        oauth = {"clientId": "app", "clientSecret": "${APP_SECRET}", "scopes": ["read", "write"], "callbackPort": port}
-        create(roost, mcp_config={"docs": {"type": "sse", "url": "${DOCS}/sse", "oauth": oauth}})
+        app = {"clientId": "app", "clientSecret": "${APP_SECRET}", "scopes": ["read", "write"], "callbackPort": port}
+        create(roost, mcp_config={"docs": {"type": "sse", "url": "${DOCS}/sse", "oauth": app}})
         assert "--agent" in roost.cli("mcp", "login", "docs", code=2).stderr
         assert "need a password" in roost.cli("mcp", "login", "docs", "--agent", "a", code=2).stderr
 
@@ -191,45 +223,53 @@ class WantsAKey(BaseHTTPRequestHandler):
         pass
 
 
-def test_a_login_that_cannot_work_says_why_and_stores_nothing(roost, server):
-    fleet = roost.fleet
-    with OAuthServer(protected=False) as open_to_all, HTTPServer(("127.0.0.1", 0), WantsAKey) as keyed:
-        threading.Thread(target=keyed.serve_forever, args=[0.01], daemon=True).start()
-        write(
-            roost,
-            docs={"url": server.url},
-            open={"url": open_to_all.url},
-            keyed={"url": f"http://127.0.0.1:{keyed.server_port}/mcp"},
-            header={"url": server.url, "headers": {"authorization": "Bearer x"}},
-            local={"command": "true"},
-            off={"url": server.url, "disabled": True},
-            unset={"url": server.url, "oauth": {"clientId": "${NOT_SET}"}},
-        )
-        for name, expected in {
-            "open": "does not offer OAuth; check its URL",
-            "keyed": 'if it takes a token, put that in its "headers"',
-            "header": "has an Authorization header",
-            "local": 'only a server with a "url"',
-            "off": "is disabled",
-            "unset": "NOT_SET is not set",
-            "doc": "did you mean 'docs'",
-        }.items():
-            assert expected in refusal(log_in, roost, name)
-        keyed.shutdown()
+def test_what_a_server_refuses_is_explained():
+    def why(*arguments):
+        with pytest.raises(OAuthError) as raised:
+            obtain(*arguments)
+        return oauth.explained(raised.value).message
 
-    link = fleet.start_mcp_login("docs", port=8123).url
-    for_another_verifier = consent(link.replace(parameter(link, "code_challenge"), "A" * 43))
-    assert "'invalid_grant'; check the server's entry" in refusal(fleet.finish_mcp_login, for_another_verifier)
+    def for_another_verifier(link):
+        return consent(link.replace(parameter(link, "code_challenge"), "A" * 43))
+
+    with OAuthServer(protected=False) as open_to_all:
+        assert "does not offer OAuth; check its URL" in why(open_to_all.url)
+    with HTTPServer(("127.0.0.1", 0), WantsAKey) as keyed:
+        threading.Thread(target=keyed.serve_forever, args=[0.01], daemon=True).start()
+        assert 'if it takes a token, put that in its "headers"' in why(f"http://127.0.0.1:{keyed.server_port}/mcp")
+        keyed.shutdown()
+    with OAuthServer() as server:
+        assert "'invalid_grant'; check the server's entry" in why(server.url, for_another_verifier)
+        assert not server.issued
+
+
+def test_a_login_that_cannot_work_says_why_and_stores_nothing(roost, server):
+    write(
+        roost,
+        docs={"url": server.url},
+        header={"url": server.url, "headers": {"authorization": "Bearer x"}},
+        local={"command": "true"},
+        off={"url": server.url, "disabled": True},
+        unset={"url": server.url, "oauth": {"clientId": "${NOT_SET}"}},
+    )
+    for name, expected in {
+        "header": "has an Authorization header",
+        "local": 'only a server with a "url"',
+        "off": "is disabled",
+        "unset": "NOT_SET is not set",
+        "doc": "did you mean 'docs'",
+    }.items():
+        assert expected in refusal(log_in, roost, name)
 
     server.consents = False
     process = roost.popen("mcp", "login", "docs")
     visit(consent(link_from(process)))
     assert process.wait(PATIENCE_S) == 2 and "access was refused in the browser" in process.stderr.read()
-    assert not fleet.secrets() and not server.issued
+    assert not roost.fleet.secrets() and not server.issued
 
 
 def test_an_isolated_agent_gets_the_access_token_only_if_it_is_granted(roost, server):
-    secret = log_in(roost).secret
+    secret = start_logged_in(roost, server)
     create(roost, runtime="sandbox", allow_hosts=[server.origin.removeprefix("http://")])
     assert f"add `--secrets {secret}`" in turn(roost).warnings[0]
     assert not any(header for path, header, _ in server.requests if path == "/mcp")
