@@ -166,6 +166,7 @@ def test_jobs(read):
         ({"command": "c", "env": {"HEADERS": f'{{"Authorization": "Bearer {TOKEN}", "V": "${{V}}"}}'}}, TOKEN),
         ({"command": "c", "args": ["--api-key", TOKEN, "--port", 80]}, TOKEN),
         ({"command": "c", "args": [f"--token={TOKEN}"]}, TOKEN),
+        ({"command": "c", "args": ["-k", TOKEN * 2]}, TOKEN),
         ({"command": "c", "args": ["--header", f"Authorization: Bearer {TOKEN}"]}, TOKEN),
         ({"command": "c", "args": ["postgres://me:swordfish@db/x"]}, "swordfish"),
         ({"url": f"https://a.test/mcp?apiKey={TOKEN}"}, TOKEN),
@@ -185,6 +186,7 @@ def test_a_credential_becomes_a_variable_that_gives_the_same_server(read, server
 
 def test_the_settings_of_servers(read):
     env = {"TZ": "Europe/Paris", "KEY_FILE": "/etc/key", "MAX_TOKENS": "900", "TOKEN": "${MINE}", "USE_AUTH": "true"}
+    env |= {"IMAP_USER": "ada.lovelace1815@example.com", "DB": "production2024db"}  # a secret is masked in every chat
     servers = {
         "a": {"command": "c", "url": "", "env": env, "toolTimeout": 7200, "enabledTools": ["mcp_a_one", "two"]},
         "b": {"type": None, "command": "", "url": "https://a.test/sse/", "enabledTools": ["*"]},

@@ -6,12 +6,19 @@ from typing import Any, NamedTuple
 
 from roost.config.mcp import parse_servers
 from roost.config.mcp_variables import variables_of
-from roost.core.credential_detection import credentials_in, credentials_of, is_ordinary, names_a_credential
+from roost.core.credential_detection import (
+    credentials_in,
+    credentials_of,
+    is_generated,
+    is_ordinary,
+    names_a_credential,
+)
 from roost.supervisor.features.nanobot.documents import mention_in
 from roost.supervisor.features.nanobot.source import Report, Source, Table, list_at, table_at, value_at
 
-# A long run of letters and digits, or a UUID: whatever its name, it is more likely a credential than a setting.
-_OPAQUE = re.compile(r"(?=[a-z]*+\d)(?=\d*+[a-z])[a-z\d]{12}|[\da-f]{8}(-[\da-f]{4}){3}-", re.I)
+# A long run with digits in several places, or a UUID: whatever its name, it is more likely a credential than a setting.
+# A word with one number, as in a mail address, must not count, since a secret is masked in every chat.
+_OPAQUE = re.compile(r"(?=[a-z]*+\d++[a-z]++\d)[a-z\d]{12}|[\da-f]{8}(-[\da-f]{4}){3}-", re.I)
 
 
 class Server(NamedTuple):
@@ -78,6 +85,8 @@ class _Hider:
                 entry[key] = self._parts(key, entry[key])
 
     def _argument(self, flag: str, value: Any) -> Any:
+        if re.fullmatch(r"\w[\w-]*", str(value)) and is_generated(str(value)):  # as after -k
+            return self._variable(flag or "arg", str(value))
         is_credential = names_a_credential(flag) and not str(value).startswith("-")
         return self._value(flag, value) if is_credential else self._parts("arg", value)
 
