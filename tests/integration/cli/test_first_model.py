@@ -92,6 +92,18 @@ def test_without_a_keyring_a_password_opens_the_key(new_user):
     assert "password is wrong" in screen.shown
 
 
+def test_the_password_is_asked_for_whatever_is_locked(roost):
+    """A bot's token is not the agent's, yet no reminder reaches the phone without it."""
+    roost.env["PYTHON_KEYRING_BACKEND"] = "keyring.backends.null.Keyring"
+    roost.fleet.set_secret("TELEGRAM_BOT_TOKEN", WRONG, password="open sesame 1")
+    roost.fleet.down()
+    for typed, state in (("", "locked"), ("open sesame 1", "ready")):
+        screen = start(roost)
+        answer(screen, ("Password of", typed))
+        screen.expect("/help lists")
+        assert [secret.state for secret in roost.fleet.secrets()] == [state]
+
+
 def test_without_the_extra_only_a_local_server_can_be_set_up(new_user, tmp_path):
     roost = new_user
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['keyring'] = None\n")

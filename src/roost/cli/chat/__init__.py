@@ -7,7 +7,7 @@ import click
 
 from roost.cli.commands import completion
 from roost.cli.commands.consent import with_consent
-from roost.cli.commands.first_model import at_a_terminal, unlock_for, with_a_model
+from roost.cli.commands.first_model import at_a_terminal, offer_to_unlock, with_a_model
 from roost.cli.commands.options import SpecCommand, spec_from
 from roost.cli.render.output import remark, warn
 from roost.client.blocking import Fleet
@@ -48,7 +48,7 @@ def chat(name: str | None, chat_name: str, **flags: Any) -> int:
         from roost.cli.chat.piped import converse
 
         return converse(fleet, agent.name, chat_name)
-    unlock_for(fleet, agent)
+    offer_to_unlock(fleet)
     import asyncio
 
     from roost.cli.chat.session import ChatSession

@@ -1,6 +1,5 @@
-"""Asks the person at the terminal for a model and its key if none is set up, and for the password of a locked key."""
+"""Asks the person at the terminal for a model and its key if none is set up, and for the password of locked keys."""
 
-import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -13,7 +12,7 @@ from roost.client.blocking import Fleet
 from roost.client.environment import is_remote
 from roost.core.errors import RoostError
 from roost.core.models import NO_MODEL
-from roost.core.views import AgentInfo, ProviderInfo
+from roost.core.views import ProviderInfo
 from roost.system import extras
 
 T = TypeVar("T")
@@ -34,22 +33,20 @@ def with_a_model(fleet: Fleet, use: Callable[[], T]) -> T:
     return use()
 
 
-def unlock_for(fleet: Fleet, agent: AgentInfo) -> None:
-    """Ask for the password of the encrypted file if the agent needs something in it, as it does after a reboot."""
+def offer_to_unlock(fleet: Fleet) -> None:
+    """Ask for the password of the encrypted file if it is locked, as after a reboot. Chat apps need it too."""
     try:
-        locked = {each.name for each in fleet.secrets() if each.state == "locked" and each.kept_in == "file"}
-        providers = fleet.providers() if locked else []
+        is_locked = any(each.state == "locked" and each.kept_in == "file" for each in fleet.secrets())
     except RoostError:  # such as a token that may not see them; a message that needs one says so
         return
-    keys = {each.key_variable for each in providers if (agent.model or "").startswith(f"{each.name}:")}
-    while locked & {*agent.spec["secrets"], *(key for key in keys if key and not os.environ.get(key))}:
+    while is_locked and (password := ask_hidden("Password of your stored keys (Enter leaves them locked)", default="")):
         try:
-            fleet.unlock(ask_hidden("Password of your stored keys"))
+            fleet.unlock(password)
             return
         except RoostError as error:
             if error.code != "locked":
                 raise
-            remark("That password is wrong. Ctrl-C leaves.", fg="yellow")
+            remark("That password is wrong.", fg="yellow")
 
 
 def _set_up(fleet: Fleet) -> None:

@@ -92,6 +92,7 @@ def with_password(fleet: Fleet, action: Callable[[str | None], T]) -> T:
     if fleet.secrets():
         return action(ask_hidden("Password"))
     output.remark("There is no OS keyring, so secrets go in a file that is encrypted under a password.")
+    output.remark("After a reboot, whatever needs them waits until you run `roost secret unlock`.")
     if (password := ask_hidden("New password")) != ask_hidden("The same again"):
         raise RoostError("invalid_input", "the passwords differ, so nothing was stored; try again")
     return action(password)
@@ -106,9 +107,9 @@ def _has_terminal() -> bool:
         return False
 
 
-def ask_hidden(what: str) -> str:
+def ask_hidden(what: str, default: str | None = None) -> str:
     try:
-        return str(click.prompt(what, hide_input=True, err=True))
+        return str(click.prompt(what, default, hide_input=True, show_default=False, err=True))
     except UnicodeError:
         raise RoostError("invalid_input", "what was typed is not UTF-8; check the terminal's encoding") from None
 
