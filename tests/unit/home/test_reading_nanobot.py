@@ -225,3 +225,8 @@ def test_a_zone_that_follows_the_machine_and_a_heartbeat_that_is_off(read):
         {"config.json": {"agents": {"defaults": defaults}, "gateway": {"heartbeat": {"enabled": False}}}}
     )
     assert contents.settings == (0, None, None)
+
+
+@pytest.mark.parametrize(("given", "interval"), [({"intervalS": "900"}, 900), ({"enabled": "false"}, 0)])
+def test_a_heartbeat_with_values_in_quotes(read, given, interval):
+    assert read({"config.json": {"gateway": {"heartbeat": given}}})[0].settings.heartbeat == interval

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from roost.core import limits, timing
 from roost.core.credential_detection import secrets_of
 from roost.core.errors import RoostError
@@ -86,10 +88,12 @@ def _provider_advice(name: str, given: Table) -> str:
 
 def _heartbeat(config: Table) -> float | None:
     given = table_at(config, "gateway", "heartbeat")
-    if given.get("enabled") is False:
-        return 0
-    interval = value_at(given, "intervalS")
-    return interval if isinstance(interval, int | float) and 1 <= interval <= limits.DURATION_S else None
+    with contextlib.suppress(msgspec.ValidationError):  # nanobot takes "900" and "false" too
+        if not msgspec.convert(given.get("enabled", True), bool, strict=False):
+            return 0
+        if 1 <= (interval := msgspec.convert(value_at(given, "intervalS"), float, strict=False)) <= limits.DURATION_S:
+            return interval
+    return None
 
 
 def _zone(defaults: Table, report: Report) -> str | None:
