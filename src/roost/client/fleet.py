@@ -637,13 +637,14 @@ class AsyncFleet:
         return await self._call("POST", "/api/restore", Restored, body, long_running=True)
 
     async def import_nanobot(
-        self, dir: str | os.PathLike[str], *, name: str = ASSISTANT, dry_run: bool = False
+        self, dir: str | os.PathLike[str], *, name: str = ASSISTANT, dry_run: bool = False, password: str | None = None
     ) -> Imported:
         """Bring a nanobot's files, memory, schedules and MCP servers to an assistant, from its home or workspace.
 
         The agent is created if need be. Nothing in `dir` changes, and a second run adds only what is new.
         """
-        body = {"dir": self._api.path(dir), "name": name, "dry_run": dry_run, "environ": self._environ}
+        body: dict[str, object] = {"dir": self._api.path(dir), "name": name, "dry_run": dry_run}
+        body |= {"password": password, "environ": self._environ}
         return await self._call("POST", "/api/imports/nanobot", Imported, body, repeatable=True, long_running=True)
 
     async def add_blueprint(

@@ -11,12 +11,14 @@ import pytest
 from folder_states import state_of, write_files
 from harness import until
 from paths import FAKES
+from roost import RoostError
 from roost.core import limits
 from roost.testing import call
 from stored_secrets import files_with, use_stand_in_keyring
 
 TOKEN, KEY = "tok_4f9a1c7e20b85d63", "sk-or-0123456789abcdef0123"
 VARIABLE = "MCP_ASSISTANT_NOTES_API_TOKEN"
+PASSWORD = "open sesame 1"
 
 
 def job(name, when, **more):
@@ -103,20 +105,23 @@ def test_an_assistant_that_is_in_use_keeps_what_it_has(roost, nanobot, tmp_path)
     data = write_files(Path(agent.dir).parent, mine | {"mcp.json": {"mcpServers": {"mine": {"command": "cat"}}}})
     (data / "workspace/skills").symlink_to(roost.outside)
 
-    left = {item.what: item.detail for item in roost.fleet.import_nanobot(nanobot).left}
+    with pytest.raises(RoostError, match="need a password"):
+        roost.fleet.import_nanobot(nanobot)
+    left = {item.what: item.detail for item in roost.fleet.import_nanobot(nanobot, password=PASSWORD).left}
     assert {"SOUL.md", "heartbeat", "skills/tides"} <= left.keys() and not (roost.outside / "tides").exists()
-    assert f"roost secret set {VARIABLE}" in left[f"the credential {VARIABLE}"]
     now = contents(agent)
     assert now["MEMORY.md"] == mine["MEMORY.md"] + b"- Her key is [key hidden]\r\n"
     assert (now["workspace/SOUL.md"], now["workspace/USER.md"]) == (b"Be slow.\n", b"I am Ada.\n")
     servers = json.loads(now["mcp.json"])["mcpServers"]
     assert (servers["mine"], servers["notes"]["env"]) == ({"command": "cat"}, {"API_TOKEN": f"${{{VARIABLE}}}"})
     spec = roost.fleet.agent("assistant").spec
-    assert (spec["heartbeat"], spec["env"], spec["secrets"]) == (7200, {"A": "b", "TZ": "Asia/Tokyo"}, [])
+    assert (spec["heartbeat"], spec["env"], spec["secrets"]) == (7200, {"A": "b", "TZ": "Asia/Tokyo"}, [VARIABLE])
 
-    roost.fleet.set_secret(VARIABLE, TOKEN, password="open sesame 1")
-    roost.fleet.import_nanobot(nanobot)
-    assert roost.fleet.agent("assistant").spec["secrets"] == [VARIABLE]
+    roost.fleet.set_secret(VARIABLE, "tok_rotated_0123456789")
+    roost.fleet.down()
+    sealed = (roost.home / "secrets.json").read_bytes()
+    roost.fleet.import_nanobot(nanobot, password=PASSWORD)
+    assert (roost.home / "secrets.json").read_bytes() == sealed
 
     roost.fleet.create("coder", dir=nanobot / "workspace")
     assert "--name" in roost.cli("import", "nanobot", nanobot, "--name", "coder", code=2).stderr

@@ -16,10 +16,11 @@ class NanobotImport(Struct):
     dir: Annotated[str, Meta(description="nanobot's home or workspace: an absolute path on the supervisor's machine.")]
     name: str = ASSISTANT
     dry_run: bool = False
+    password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
     environ: Environ = None
 
 
 @route("POST", "/api/imports/nanobot", waits=True)
 async def import_nanobot(supervisor: Supervisor, body: NanobotImport) -> Imported:
     """Bring a nanobot's files, memory, schedules and MCP servers to an assistant. It is safe to repeat."""
-    return await supervisor.nanobot.run(body.dir, body.name, body.environ, dry_run=body.dry_run)
+    return await supervisor.nanobot.run(body.dir, body.name, body.password, body.environ, dry_run=body.dry_run)

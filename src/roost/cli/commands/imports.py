@@ -5,6 +5,7 @@ from functools import partial
 import click
 
 from roost.cli.commands.first_model import with_a_model
+from roost.cli.commands.secrets import with_password
 from roost.cli.render.output import json_flag, report, say, warn
 from roost.client.blocking import Fleet
 from roost.core.assistant import ASSISTANT
@@ -28,7 +29,12 @@ def nanobot(directory: str, name: str, dry_run: bool, as_json: bool) -> None:
     DIR is its home, such as ~/.nanobot, or its workspace. Nothing there changes. A second run adds only what is new.
     """
     fleet = Fleet()
-    run = partial(fleet.import_nanobot, directory, name=name, dry_run=dry_run)
+
+    def run() -> Imported:
+        return with_password(
+            fleet, lambda password: fleet.import_nanobot(directory, name=name, dry_run=dry_run, password=password)
+        )
+
     report(run() if as_json else with_a_model(fleet, run), as_json, partial(_show, dry_run=dry_run))
 
 

@@ -105,12 +105,15 @@ class NanobotImporter:
         self._agents = agents
         self._lock = asyncio.Lock()
 
-    async def run(self, directory: str, name: str, environ: Environ | None, *, dry_run: bool) -> Imported:
+    async def run(
+        self, directory: str, name: str, password: str | None, environ: Environ | None, *, dry_run: bool
+    ) -> Imported:
         check_name(name)
+        environ = self._environments.or_default(environ)
         async with self._lock:
-            return await to_the_end(self._run(directory, name, self._environments.or_default(environ), dry_run))
+            return await to_the_end(self._run(directory, name, password, environ, dry_run))
 
-    async def _run(self, directory: str, name: str, environ: Environ, dry_run: bool) -> Imported:
+    async def _run(self, directory: str, name: str, password: str | None, environ: Environ, dry_run: bool) -> Imported:
         report = Report()
         contents = await asyncio.to_thread(read_contents, directory, name, environ, self._redactor, report)
         agent = existing = await self._store.read(lambda db: db.agent_named(name))
@@ -120,11 +123,14 @@ class NanobotImporter:
             agent = await self._store.read(lambda db: lookup.agent(db, name))
         placer = Placer(self._files_of(agent), dry_run=dry_run)
         try:
-            await asyncio.to_thread(_place_files, contents, placer, report)
-            granted = await self._add_servers(contents.servers, name, placer, environ, report, dry_run)
+            secrets = await asyncio.to_thread(_place_files, contents, placer, report)
         except OSError as error:
             raise file_error(error, f"write the files of {name}", "mend that, and import again") from None
-        if (changes := _spec_changes(agent, contents.settings, granted, report)) and not dry_run:
+        if not dry_run:
+            await self._store_secrets(secrets, password, environ, report)
+        if contents.servers and not extras.has("mcp"):
+            report.warnings.append(f"{name} needs an extra for its MCP servers; {extras.advice('mcp')}")
+        if (changes := _spec_changes(agent, contents.settings, list(secrets), report)) and not dry_run:
             await self._agents.change(name, changes, environ)
         if dry_run:
             await self._store.read(lambda db: _new_jobs(db, agent, contents.jobs, report))
@@ -165,34 +171,15 @@ class NanobotImporter:
             return
         raise RoostError("conflict", f"{agent.name} {problem}; import into another agent, with --name")
 
-    async def _add_servers(
-        self, servers: dict[str, Server], agent: str, placer: Placer, environ: Environ, report: Report, dry_run: bool
-    ) -> list[str]:
-        """Returns the names of the secrets that they need and that are stored."""
-        granted = []
-        failure = None if extras.has("secrets") else "the `secrets` extra is missing"
-        for name, server in servers.items():
-            with _or_left(f"MCP server {name}", report):
-                await asyncio.to_thread(placer.has_server, name, server.entry)
-                advice = []
-                for variable, value in server.secrets.items():
-                    if not (self._secrets.stored(variable) or failure or dry_run):
-                        try:
-                            report.warnings += (await self._secrets.set(variable, value, None, environ)).warnings
-                        except RoostError as error:
-                            failure = error.message
-                    if self._secrets.stored(variable) or not failure:
-                        granted.append(variable)
-                        advice.append(f"a credential is kept as the secret {variable}")
-                    else:
-                        how = f"export it, or run `roost secret set {variable}` and import again"
-                        report.leave(f"the credential {variable}", f"it could not be stored ({failure}); {how}")
-                        advice.append(f"it needs {variable}")
-                await asyncio.to_thread(placer.server, name, server.entry)
-                report.bring(f"MCP server {name}", "in mcp.json", *advice, *server.advice)
-        if servers and not extras.has("mcp"):
-            report.warnings.append(f"{agent} needs an extra for its MCP servers; {extras.advice('mcp')}")
-        return granted
+    async def _store_secrets(
+        self, secrets: dict[str, str], password: str | None, environ: Environ, report: Report
+    ) -> None:
+        if any(map(self._secrets.why_locked, secrets)):  # to see them, so that none is replaced
+            await self._secrets.unlock(password)
+        for variable, value in secrets.items():
+            if not self._secrets.stored(variable):
+                extras.require("secrets", "keeping the credentials of MCP servers")
+                report.warnings += (await self._secrets.set(variable, value, password, environ)).warnings
 
 
 @contextlib.contextmanager
@@ -203,7 +190,8 @@ def _or_left(what: str, report: Report) -> Iterator[None]:
         report.leave(what, str(error))
 
 
-def _place_files(contents: Contents, placer: Placer, report: Report) -> None:
+def _place_files(contents: Contents, placer: Placer, report: Report) -> dict[str, str]:
+    """Returns the secrets that the MCP servers need."""
     for name, text in contents.documents.items():
         advice = [documents.mention_in(text), *mask_warnings("it", text)]
         if len(text) > limits.PROMPT_DOCUMENT_CHARS:
@@ -222,7 +210,15 @@ def _place_files(contents: Contents, placer: Placer, report: Report) -> None:
         with _or_left(path, report):
             placer.in_workspace(path, skill.files)
             report.bring(path, "in its workspace", skill.advice)
+    secrets: dict[str, str] = {}
+    for name, server in contents.servers.items():
+        with _or_left(f"MCP server {name}", report):
+            placer.server(name, server.entry)
+            secrets |= server.secrets
+            kept = (f"a credential is kept as the secret {variable}" for variable in server.secrets)
+            report.bring(f"MCP server {name}", "in mcp.json", *kept, *server.advice)
     placer.clean_up()
+    return secrets
 
 
 def _spec_changes(agent: AgentRow | None, settings: Settings, secrets: list[str], report: Report) -> dict[str, Any]:

@@ -79,31 +79,26 @@ class Placer:
         if (new := [entry for entry in entries if entry not in known]) and not self._dry_run:
             replay(self._files, MemoryChange((), (), "\n\n".join(new)), undo=False)
 
-    def has_server(self, name: str, entry: Table) -> bool:
-        """Whether mcp.json has this server. If not, it can be added."""
-        content = self._mcp_config()
+    def server(self, name: str, entry: Table) -> None:
+        """Adds a server to mcp.json."""
+        content = read_text(self._files.mcp_config) if os.path.lexists(self._files.mcp_config) else "{}"
         if name in (entries := server_entries(content)):
             if entries[name] != entry:
                 raise ValueError(_KEPT)
-            return True
-        with contextlib.suppress(ValueError, AttributeError):
-            if isinstance(json.loads(content).get("mcpServers", None if entries else {}), dict):
-                return False
-        raise ValueError(f"{self._files.mcp_config} has comments or a layout that would be lost; add it yourself")
-
-    def server(self, name: str, entry: Table) -> None:
-        if not (self.has_server(name, entry) or self._dry_run):
-            config = json.loads(self._mcp_config())
-            config.setdefault("mcpServers", {})[name] = entry
+            return
+        try:
+            config = json.loads(content)
+            (config["mcpServers"] if entries else config.setdefault("mcpServers", {}))[name] = entry
+        except (ValueError, AttributeError, KeyError, TypeError):
+            problem = "has comments or a layout that would be lost"
+            raise ValueError(f"{self._files.mcp_config} {problem}; add it yourself") from None
+        if not self._dry_run:
             data = json.dumps(config, indent=2, ensure_ascii=False).encode() + b"\n"
             write_whole(os.path.realpath(self._files.mcp_config), data, synced=True, mode=0o600)
 
     def clean_up(self) -> None:
         if not self._dry_run:
             shutil.rmtree(self._staging, ignore_errors=True)
-
-    def _mcp_config(self) -> str:
-        return read_text(self._files.mcp_config) if os.path.lexists(self._files.mcp_config) else "{}"
 
     def _stage(self, files: Mapping[str, File]) -> None:
         self.clean_up()
