@@ -473,6 +473,6 @@ class Supervisor:
         )
 
     def _builtin_driver(self, models: Models, memory: ConsolidationScheduler) -> BuiltinDriver:
-        extensions = Extensions(self.home, self.environments.mcp_variable, self._mcp_tokens.bearer)
+        extensions = Extensions(self.home, self.secrets.mcp_variable, self._mcp_tokens.bearer)
         web = Web(lambda: self.config_source.config.web, self._keyring)
         return BuiltinDriver(Services(self.home, self._keyring, self.redactor, models, memory, extensions, web))

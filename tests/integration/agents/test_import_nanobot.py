@@ -89,10 +89,12 @@ def test_a_new_assistant(roost, nanobot):
     assert (daily.chat, daily.next_run, paused.paused) == ("telegram:42", pytest.approx(next_run, abs=0.01), True)
 
     roost.fleet.update("assistant", approval="auto")
-    roost.model.script = [call("mcp_notes_echo"), call("mcp_notes_env", name="API_TOKEN"), "Done."]
+    calls = [call("mcp_notes_echo"), call("mcp_notes_env", name="API_TOKEN"), call("exec", command="env")]
+    roost.model.script = [*calls, "Done."]
     assert roost.wait(roost.fleet.send("assistant", "go", chat="telegram:42").id).status == "ok"
     request = roost.model.requests[-1]
     assert request.results[1].startswith("[key hidden] in"), "the server got its credential"
+    assert "PATH=" in request.results[2] and VARIABLE not in request.results[2], "and its commands did not"
     assert "Has a cat" in request.system and "I am Ada" in request.system
     assert files_with(TOKEN, roost.home) == files_with(KEY, roost.home) == []
 
@@ -115,12 +117,15 @@ def test_an_assistant_that_is_in_use_keeps_what_it_has(roost, nanobot, tmp_path)
     servers = json.loads(now["mcp.json"])["mcpServers"]
     assert (servers["mine"], servers["notes"]["env"]) == ({"command": "cat"}, {"API_TOKEN": f"${{{VARIABLE}}}"})
     spec = roost.fleet.agent("assistant").spec
-    assert (spec["heartbeat"], spec["env"], spec["secrets"]) == (7200, {"A": "b", "TZ": "Asia/Tokyo"}, [VARIABLE])
+    assert (spec["heartbeat"], spec["env"], spec["secrets"]) == (7200, {"A": "b", "TZ": "Asia/Tokyo"}, [])
 
     roost.fleet.set_secret(VARIABLE, "tok_rotated_0123456789")
     roost.fleet.down()
     sealed = (roost.home / "secrets.json").read_bytes()
+    waiting = roost.fleet.send("assistant", "hi")
+    until(lambda: roost.fleet.agent("assistant").state == "blocked", "the locked credential to hold it up")
     roost.fleet.import_nanobot(nanobot, password=PASSWORD)
+    assert roost.wait(waiting.id).status == "ok"
     assert (roost.home / "secrets.json").read_bytes() == sealed
 
     roost.fleet.create("coder", dir=nanobot / "workspace")
@@ -142,9 +147,9 @@ def test_a_kill_in_the_middle(roost, nanobot):
     hung.unlink()
     assert schedules(roost) == []
     roost.cli("import", "nanobot", nanobot)
-    found = contents(agent := roost.fleet.agent("assistant"))
+    found = contents(roost.fleet.agent("assistant"))
     assert (found["MEMORY.md"].count(b"cat"), found["HISTORY.md"].count(b"tides"), len(schedules(roost))) == (1, 1, 2)
-    assert agent.spec["secrets"] == [VARIABLE] and b"notes" in found["mcp.json"]
+    assert [one.name for one in roost.fleet.secrets()] == [VARIABLE] and b"notes" in found["mcp.json"]
 
 
 @pytest.mark.limit("IMPORTED_BYTES", "IMPORTED_FILES")

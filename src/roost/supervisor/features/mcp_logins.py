@@ -131,7 +131,7 @@ class McpLogins:
             files = self._home.files(agent.id, spec.data_dir, resolved.parents_data)
             server, entry = await asyncio.to_thread(server_named, self._home, name, (files, spec))
             own = await self._provisioner.plain_environment(agent.id, resolved)
-            variables = server_variables([server], resolved, own, self._environments.mcp_variable)
+            variables = server_variables([server], resolved, own, self._secrets.mcp_variable)
         else:
             server, entry = await asyncio.to_thread(server_named, self._home, name, None)
             variables = {each: caller[each] for each in variables_of([server]) - {PASSWORD} if each in caller}

@@ -101,6 +101,12 @@ class Secrets:
         from_aws = await self._aws_variables(profiles.pop(), resolved) if profiles else {}
         return variables | git_variables(variables, resolved.spec.env) | from_aws
 
+    def mcp_variable(self, resolved: ResolvedSpec, name: str) -> str | None:
+        """Returns a variable for an MCP server. A secret named MCP_* needs no grant, which would give it to all."""
+        if name.startswith("MCP_") and (problem := self.why_locked(name)):
+            raise BlockedError(f"it needs the secret {name}, but {problem}", "authentication")
+        return (name.startswith("MCP_") and self.stored(name)) or self._environments.mcp_variable(resolved, name)
+
     def stored(self, name: str) -> str | None:
         return entry.value if (entry := self._entries.get(name)) and not entry.login else None
 

@@ -224,7 +224,9 @@ def _place_files(contents: Contents, placer: Placer, report: Report) -> dict[str
 def _spec_changes(agent: AgentRow | None, settings: Settings, secrets: list[str], report: Report) -> dict[str, Any]:
     """Returns the fields to change. What a person has set stays."""
     spec = agent.resolved.spec if agent else Spec()
-    wanted: dict[str, Any] = {"secrets": tuple(dict.fromkeys((*spec.secrets, *secrets)))}
+    wanted: dict[str, Any] = {}
+    if spec.isolated:  # its servers get only what it is granted
+        wanted["secrets"] = tuple(dict.fromkeys((*spec.secrets, *secrets)))
     kept = "the agent has a different one, which is kept"
     if (interval := settings.heartbeat) is not None:
         if agent and agent.resolved.sources.get("heartbeat") == GIVEN and spec.heartbeat != interval:
