@@ -17,6 +17,7 @@ from roost.core.errors import BlockedError, RoostError
 from roost.core.limits import MIB
 from roost.core.views import Finding, Status, Token
 from roost.credentials.aws import in_region
+from roost.credentials.secrets_file import read_index
 from roost.home.files import load_config
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
@@ -133,7 +134,8 @@ def _model(home: Home, environ: Mapping[str, str]) -> Verdict:
     endpoint = in_region(endpoint, config.defaults, environ)
     if endpoint.aws and (endpoint.aws.profile or not endpoint.key_id):
         return "ok", f"{model} at {endpoint.base_url} (not contacted; credentials are looked up on first use)"
-    if endpoint.key_env and not endpoint.key_id:
+    is_stored = (index := read_index(home)) and endpoint.key_env in index.names
+    if endpoint.key_env and not (endpoint.key_id or is_stored):
         return "warning", f"{model} needs {endpoint.key_env}, which is not set here"
     return "ok", f"{model} at {endpoint.base_url} (not contacted; `roost doctor --model` tries it)"
 

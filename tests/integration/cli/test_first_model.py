@@ -73,6 +73,7 @@ def test_a_wrong_key_and_then_the_right_one(new_user):
 
     reboot(roost)
     assert roost.cli("chat", input="hi\n").stdout == "Hello there.\n"
+    assert "is not set here" not in roost.cli("doctor").stdout
     assert roost.cli("run", "hi").stdout == "Hello there.\n"
 
 
