@@ -57,6 +57,8 @@ def _next_occurrence(text: str, now: datetime) -> datetime:
         text = re.sub(pattern, replacement, text)
     if len(text) > 100 or len(relative) > 1 or len(re.findall(r"\d:\d\d(?::\d\d)?(?: ?[ap]m)?|\d ?[ap]m", text)) != 1:
         raise ValueError
+    if re.search(r"\d ?[hms]\b|\d ?(hour|minute|second)", text):  # the parser would put it in the place of the time
+        raise ValueError
     if re.search(r"(?<![\d:])(0+|1[3-9]|2\d)(:\d\d)* ?[ap]m", text):  # the parser would guess
         raise ValueError
     today = now.replace(hour=0, minute=0, second=0, microsecond=0, tzinfo=None)
@@ -67,12 +69,14 @@ def _next_occurrence(text: str, now: datetime) -> datetime:
     # The parser takes what is not given from its default, so two that differ in everything show what is.
     one, other = parsed(datetime(2000, 1, 1)), parsed(datetime(2004, 3, 10))
     has_a_date = one.day == other.day
-    has_a_weekday = any(parser.parserinfo().weekday(word) is not None for word in re.findall("[a-z]+", text))
-    if relative and (has_a_date or has_a_weekday != (relative == ["next"])):
+    weekdays = {parser.parserinfo().weekday(word) for word in re.findall("[a-z]+", text)} - {None}
+    if relative and (has_a_date or bool(weekdays) != (relative == ["next"])):
         raise ValueError
-    if (one.month == other.month) != has_a_date:
+    if (one.month == other.month) != has_a_date or (one.year == other.year and not has_a_date):
         raise ValueError  # a stray number, or a month with no day
     moment = parsed(today + timedelta(days=relative in (["tomorrow"], ["next"])))
-    if moment > now or relative or one.year == other.year:
-        return moment
-    return moment + (relativedelta(years=1) if has_a_date else relativedelta(days=7 if has_a_weekday else 1))
+    if not (moment > now or relative or one.year == other.year):
+        moment += relativedelta(years=1) if has_a_date else relativedelta(days=7 if weekdays else 1)
+    if weekdays - {moment.weekday()}:  # the parser lets a date, or the last of two weekdays, win
+        raise ValueError
+    return moment

@@ -45,7 +45,7 @@ def local(moment):
         ("2026-11-01 00:00", ["midnight", "12am", "2026-11-01"]),
         ("2026-11-07 09:00", ["sat 9am", "next saturday 9am", "7 November at 9am", "November 7th, 2026 09:00"]),
         ("2026-11-07 17:00", ["next Saturday at 5pm"]),
-        ("2027-01-05 09:00", ["jan 5 9am", "5 January 2027 9:00"]),
+        ("2027-01-05 09:00", ["jan 5 9am", "5 January 2027 9:00", "Tuesday, 5 January 9am"]),
         ("2026-10-31 13:30", ["in 90 minutes", "1h30m", "+1.5h", "1 hour and 30 minutes from now"]),
     ],
 )
@@ -59,6 +59,7 @@ def test_a_time_is_read_as_people_write_it(expected, spellings):
     [
         ("is not a time", ["tomorrow", "tomorrow 9", "friday", "5pm EST", "9am or 10am", "13pm", "soon", "25:00"]),
         ("is not a time", ["tomorrow friday 9am", "next 9am", "9am in March", "5 9am", "next week 9am", "9" * 500]),
+        ("is not a time", ["monday 5 january 9am", "monday and friday 9am", "tomorrow 9am 2h", "9am 2028"]),
         ("the day or the month first", ["3/4 9am", "03.04.2027 09:00"]),
         ("in the past", ["today 9am", "5 January 2020 9am"]),
         ("an hour of the day or a wait", ["5", "at 5"]),
