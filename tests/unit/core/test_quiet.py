@@ -21,7 +21,14 @@ def test_these_say_nothing(reply):
 
 
 @pytest.mark.parametrize(
-    "reply", ["The disk is full. Otherwise nothing to report.", "NOTHING_TO_REPORT\nBut the disk is full.", "OK", "..."]
+    "reply",
+    [
+        "The disk is full. Otherwise nothing to report.",
+        "NOTHING_TO_REPORT\nBut the disk is full.",
+        "OK",
+        "...",
+        "Disk: full.\n\nMail:\nNothing to report.",
+    ],
 )
 def test_these_are_news(reply):
     assert not says_nothing(reply)
