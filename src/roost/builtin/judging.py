@@ -5,7 +5,8 @@ import os
 from roost.builtin.journal import Journal
 from roost.core import approval
 from roost.core.environ import with_home
-from roost.core.tools import Tool
+from roost.core.names import MAIN_CHAT
+from roost.core.tools import FileTool, Tool
 
 
 def resolved_path(path: str, journal: Journal) -> str:
@@ -24,4 +25,9 @@ async def verdict_on(tool: Tool, journal: Journal) -> approval.Verdict:
     resolved = journal.turn.resolved
     home = resolved.environ.get("HOME", "~")
     allow = (approval.expand_home(each, home) for each in (*resolved.spec.allow, *journal.progress.always_allowed))
-    return approval.judge(tool, mode=resolved.spec.approval, allow=allow, places=await journal.places())
+    places, outputs = await journal.places(), journal.files.outputs
+    is_a_guest = resolved.spec.memory_of(journal.turn.chat.name) != MAIN_CHAT
+    if is_a_guest and isinstance(tool, FileTool) and tool.path == outputs:
+        # That folder has the attachments and long results of all chats. Each knows the names of only its own.
+        places = places._replace(readable=[place for place in places.readable if place != outputs])
+    return approval.judge(tool, mode=resolved.spec.approval, allow=allow, places=places)
