@@ -71,6 +71,7 @@ class Conversation:
     def apply(self, logged: Logged) -> None:
         event = logged.payload
         if isinstance(event, e.MessageStarted | e.FollowUpStarted):
+            self.turn.stands_alone &= isinstance(event, e.MessageStarted)
             self._close_turn()
             self.turn_began = logged.seq
         elif isinstance(event, e.MessageJoined):
@@ -88,9 +89,8 @@ class Conversation:
                 self._sources += [text] if event.by_a_person else []
                 self._add_user_message("opening", text, stamp, attachments)
             case e.FollowUpStarted(text, stamp, steps):
-                self.turn = Progress(steps=steps)
-                if event.decided:
-                    self.turn.take_up(event.decided)
+                self.turn = Progress(steps=steps, quiet=event.quiet)
+                self.turn.apply(event)
                 self._add_user_message("opening", text, stamp, ())
             case e.MessageJoined(_, text, stamp, attachments):
                 self._add_user_message("steering", text, stamp, attachments)
@@ -152,7 +152,7 @@ class Conversation:
             self.last_count = LastCount(reply.usage.input_tokens, len(self.lines))
         if reply.text or reply.calls:
             self._add("step" if reply.calls else "reply", AssistantEntry(reply.text, reply.calls, reply.opaque))
-        elif self.turn.told_last:
+        elif self.turn.told_last is not None:
             self._add("reply", AssistantEntry("[I have said it all with the message tool.]"))
         elif self.turn.needs_a_nudge:
             self._end_on_a_reply(_EMPTY_REPLY)

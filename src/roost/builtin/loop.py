@@ -75,10 +75,9 @@ def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
         return MessageEnded("failed", partial, "the model or its content filter refused to go on")
     if progress.pending:
         return None
-    if reply and not reply.calls and reply.stop == "end" and (text := reply.text or progress.told_last):
-        return MessageEnded("ok", text)
-    if progress.quiet and reply and not reply.calls and reply.stop == "end":
-        return MessageEnded("ok", "")
+    may_be_empty = progress.quiet or progress.told_last is not None  # what it told may have been only files
+    if reply and not reply.calls and reply.stop == "end" and (reply.text or may_be_empty):
+        return MessageEnded("ok", reply.text or progress.told_last or "")
     if progress.empty_replies > 1:
         return MessageEnded("failed", partial, "the model gave an empty reply twice; send 'go on', or try another")
     if reply and not reply.calls and reply.cut_reason:

@@ -2,7 +2,7 @@
 
 from roost.core import events as e
 from roost.core.quiet import says_nothing
-from roost.core.tools import GiveUp, Message
+from roost.core.tools import Delegate, GiveUp, Message, MessageChild, Spawn
 
 _Outcome = tuple[str, str, str]  # a tool, its arguments and its output
 
@@ -14,6 +14,7 @@ class Progress:
         self.steps = steps  # of the whole message, including its earlier turns
         self.command = command
         self.quiet = quiet
+        self.stands_alone = True  # no other turn of its message comes before it, or is likely to follow
         self.empty_replies = 0
         self.gave_up = False
         self.reply: e.ModelReplied | None = None
@@ -45,23 +46,18 @@ class Progress:
     @property
     def needs_a_nudge(self) -> bool:
         is_first_empty = self.reply and _is_empty(self.reply) and self.empty_replies == 1
-        return bool(is_first_empty and not (self.told_last or self.quiet))
+        return bool(is_first_empty and self.told_last is None and not self.quiet)
 
     @property
     def is_silent(self) -> bool:
-        """Whether it is a quiet run that has ended with nothing said to the user."""
+        """Whether it is the whole of a quiet run that has ended with nothing said to the user."""
         reply = self.reply
-        has_ended = reply and reply.stop == "end" and not reply.calls
+        has_ended = self.stands_alone and reply and reply.stop == "end" and not reply.calls
         return bool(self.quiet and reply and has_ended and not self.told and says_nothing(reply.text))
 
     def is_waiting(self, call: e.Call) -> bool:
         """Whether a person has yet to decide on the call."""
         return call.id in self.asked and self.asked[call.id].request not in self.decided
-
-    def take_up(self, decided: e.DecidedCall) -> None:
-        self.pending = {decided.call.id: decided.call}
-        self.apply(decided.opened)
-        self.apply(decided.closed)
 
     def apply(self, event: e.EventData) -> None:
         match event:
@@ -78,6 +74,12 @@ class Progress:
                 self.started, self.finished = {}, {}
             case e.MessageTold(text):
                 self.told.append(text.strip())
+            case e.FollowUpStarted(decided=decided):
+                self.stands_alone = False
+                if decided:
+                    self.pending = {decided.call.id: decided.call}
+                    self.apply(decided.opened)
+                    self.apply(decided.closed)
             case e.MessageJoined():
                 self.finished = {}
                 self._steps_with.clear()
@@ -86,6 +88,7 @@ class Progress:
             case e.ToolFinished():
                 self.finished[event.call] = event
                 self.gave_up |= event.ok and event.name == GiveUp.name
+                self.stands_alone &= event.name not in (Spawn.name, Delegate.name, MessageChild.name)
                 outcome = _outcome(self.pending.pop(event.call), event.output)
                 if outcome not in self._seen:
                     self._seen.add(outcome)

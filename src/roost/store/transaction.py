@@ -13,6 +13,7 @@ from roost.core.names import MAIN_CHAT
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import FAILED_STATUSES
 from roost.core.text import headline
+from roost.core.turns import covers
 from roost.core.views import Token
 from roost.store import heartbeat
 from roost.store.ledger import Amounts, Ledger
@@ -186,6 +187,9 @@ class Transaction(Queries):
                 self._set_agent(event, "note = ?", event.data if text else None)
             case e.Rewound():
                 TurnRows(self).apply(event.agent_id, data)
+                plans = self.events_backwards(event.agent_id, None, [e.PlanSet])
+                kept = next((one.payload for one in plans if not covers(data.conversation, one.chat, one.seq)), None)
+                self._set_agent(event, "plan = ?", _json(kept.steps) if isinstance(kept, e.PlanSet) else None)
             case e.AgentRead(through, chat):
                 seen = "unread AND agent_id = ? AND unread <= ? AND chat = coalesce(?, chat)"
                 self._run(f"UPDATE messages SET unread = 0 WHERE {seen}", event.agent_id, through, chat)
@@ -361,9 +365,10 @@ class Transaction(Queries):
         is_cancelled = status == "cancelled"
         is_news = not (is_cancelled or ended.silent)
         self._set_message(event, end, status, event.time, event.seq, is_news, event.seq, has_failed, is_cancelled)
-        sql = "SELECT is_command, schedule_id FROM messages WHERE id = ?"
-        is_command, schedule = self._db.execute(sql, (event.message_id,)).fetchone()
-        if not is_command:
+        sql = """SELECT is_command, schedule_id, before_seq IS NULL AND last_ended NOTNULL
+            FROM messages m JOIN agents a ON a.id = agent_id WHERE m.id = ?"""
+        is_command, schedule, only_read = self._db.execute(sql, (event.message_id,)).fetchone()
+        if not (is_command or (ended.silent and only_read)):  # `wait` still gives the last real reply
             self._settle_outcome(event, (status, event.message_id))
         if schedule and not is_cancelled and not ended.outage:
             self._run("UPDATE schedules SET failures = iif(?, 0, failures + 1) WHERE id = ?", status == "ok", schedule)

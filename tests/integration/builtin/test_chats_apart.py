@@ -1,6 +1,7 @@
 """What the chats of one agent share, and what stays with the person whose chat it is."""
 
 import json
+import os
 import re
 
 import pytest
@@ -78,6 +79,12 @@ def test_a_chat_knows_only_what_its_own_person_has_said(roost):
     assert "theirs" in known_in(roost, OTHER, "c") - known_in(roost, "main", "c")
     asked = roost.wait(roost.fleet.send("a", json.dumps([["read_file", {"path": path}]]), chat=OTHER).id)
     assert asked.request
+    (roost.outside / "letter.txt").write_text("FACT letter")
+    roost.wait(roost.fleet.send("a", "Mine", chat=OWNER, attach=[roost.outside / "letter.txt"]).id)
+    outputs = os.path.dirname(roost.events("message.queued", "a")[-1].data["attachments"][0]["path"])
+    assert "FACT letter" in use(roost, OWNER, "grep", pattern="letter", path=outputs)
+    search = json.dumps([["grep", {"pattern": "letter", "path": f"{outputs}/."}]])
+    assert roost.wait(roost.fleet.send("a", search, chat="telegram:3").id).request
     assert path not in say(roost, "/status", OTHER.upper()) and path in say(roost, "/status")
 
 
@@ -148,6 +155,8 @@ def test_the_plan_outlasts_a_restart_and_the_call_that_set_it(roost):
     assert "length <= 50" in use(roost, "main", "plan", steps=[{"text": "x"}] * 51)
     steps = [{"text": "Read", "status": "done"}, {"text": "Write\nit", "status": "doing"}, {"text": "Test"}]
     assert use(roost, "main", "plan", steps=steps) == "Kept; 1 of 3 steps are done."
+    use(roost, "main", "plan", steps=[{"text": "Undone"}])
+    roost.fleet.rewind("a")
     roost.kill_supervisor()
     assert [(step.text, step.status) for step in roost.fleet.agent("a").plan][::2] == [
         ("Read", "done"),

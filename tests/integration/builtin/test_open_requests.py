@@ -2,7 +2,9 @@
 
 import json
 import time
+from pathlib import Path
 
+import repos
 from harness import until
 from roost.testing import call
 from web_server import serving
@@ -96,3 +98,21 @@ def test_the_assistant_searches_and_opens_what_it_was_given_but_asks_before_an_a
         until(lambda: len(roost.fleet.requests()) == 2, "the reminder to ask too")
     assert {one.text for one in roost.fleet.requests()} == {f"Open {found}?secret", f"Open {planted}"}
     assert [one.path.partition("?")[0] for one in site.requests] == ["/search", "/found", "/named"]
+
+
+def test_going_back_to_the_start_also_undoes_a_turn_that_went_ahead(roost):
+    write = {name: call("write_file", path=name, content="x") for name in ("first", "second")}
+    steps = {
+        "first": [write["first"], call("exec", command="touch third"), "Done."],
+        "second": [write["second"], "Done."],
+    }
+    roost.model.script = lambda request: steps[request.prompt][request.step] if request.prompt in steps else "Done."
+    repos.init(roost.work, readme="x")
+    workspace = Path(roost.fleet.create("a", dir=roost.work, worktree=True, keep_order=False, approval="ask").dir)
+    before = set(workspace.iterdir())
+    asked = send(roost, "first")
+    send(roost, "second")
+    roost.fleet.approve(asked.request)
+    roost.wait(asked.id)
+    assert len(set(workspace.iterdir()) - before) == 3
+    assert roost.fleet.rewind("a", to=0).undone == [1, 2] and set(workspace.iterdir()) == before

@@ -210,18 +210,29 @@ def test_approvals_steering_and_stopping(roost):
     assert roost.fleet.agent("a").state == "working"
 
 
-def test_the_assistant_answers_while_its_request_stays_open(roost):
+def test_the_assistant_answers_while_its_request_stays_open_and_shows_only_quiet_runs_with_news(roost):
     play(roost, go=[call("exec", command="touch x"), "Done."])
     screen = chat(roost)
     screen.type("go\r")
     screen.expect(ALLOW)
-    roost.fleet.send("assistant", "meanwhile")
+    screen.type("meanwhile\r")
     screen.expect("Heard 'meanwhile'")
     roost.model.script = ["Done."]
     screen.type("y\r")
     screen.expect("Done.")
     assert os.path.exists(f"{roost.fleet.agent('assistant').dir}/x")
+
+    schedule = roost.fleet.schedule("assistant", "check the sky", every="1d", quiet=True).id
+    for reply in ("NOTHING_TO_REPORT", "Rain is coming."):
+        roost.model.script = [call("list_dir", path="."), reply]
+        roost.wait(roost.fleet.run_schedule(schedule).id)
+    screen.expect("Rain is coming.")
     leave(screen)
+    again = chat(roost)
+    again.expect("Rain is coming.")
+    leave(again)
+    for shown in (screen.shown, again.shown):
+        assert shown.count("from schedule") == 1 and "NOTHING" not in shown and "the sky" not in shown
 
 
 @pytest.mark.parametrize("face", ["chat", "run"])

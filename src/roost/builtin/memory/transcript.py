@@ -23,7 +23,7 @@ def passages(events: Sequence[Logged], max_weight: int, max_passages: int | None
     left, is_quiet = max_weight, False
     for taken, event in enumerate(events):
         if isinstance(data := event.payload, e.MessageStarted | e.FollowUpStarted):
-            is_quiet = isinstance(data, e.MessageStarted) and data.quiet
+            is_quiet = data.quiet
         if not (text := _passage(data)) or (is_quiet and not _is_news(data)):
             continue
         text = clipped(text, max_weight * len(text) // weight_of(text))

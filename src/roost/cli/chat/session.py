@@ -101,11 +101,16 @@ class ChatSession:
                 self._outbox.put_nowait(self._undo)
             case ("/attach", path):
                 self._outbox.put_nowait(partial(self._attach, path))
-            case _ if request and not command_in(text, hosted=self._hosted):
+            case _ if request and self._is_meant_for(request, text):
                 self._answer(request, text.strip())
             case _:
                 self._unsent += 1
                 self._outbox.put_nowait(partial(self._send, text))
+
+    def _is_meant_for(self, request: Request, text: str) -> bool:
+        """Whether a line is an attempt to answer. If the chat can go on, one that decides nothing is a message."""
+        goes_on = self._agent.spec.get("keep_order") is False
+        return not command_in(text, hosted=self._hosted) and (not goes_on or bool(decision(request, text.strip())))
 
     def _on_interrupt(self) -> None:
         if self._transcript.open and is_down():  # cancelling would start it, and with it the whole fleet

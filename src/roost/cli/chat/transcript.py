@@ -15,6 +15,8 @@ _EXCHANGES = 3
 _ENTRIES = 200
 # The events that are shown of an exchange that ended before this session began.
 _RECALLED = ("message.queued", "model.replied", "message.told", "child.reported", "message.ended")
+# The events that are shown of a quiet run, unless it ends with nothing to report.
+_NEWS = ("message.told", "request.opened", "message.ended")
 
 
 class Transcript:
@@ -29,6 +31,7 @@ class Transcript:
         self._advanced = asyncio.Event()
         self._steering: set[str] = set()
         self._open_resets: set[str] = set()
+        self._quiet: dict[str, str] = {}  # the schedules of open quiet runs
         self.open: dict[str, Narrator] = {}  # by message, oldest first
         self.queued: set[str] = set()
         self.has_unread = False
@@ -89,13 +92,21 @@ class Transcript:
             self.queued.discard(message)
         if event.type == "message.joined":
             self._join(event)
-        self.open.setdefault(message, Narrator(self._page)).show_event(event)
+        narrator = self.open.setdefault(message, Narrator(self._page))
+        if message not in self._quiet:
+            narrator.show_event(event)
+        elif event.type in _NEWS and not event.data.get("silent"):
+            if schedule := self._quiet[message]:
+                self._page.aside(f"from schedule {schedule}")
+            self._quiet[message] = ""  # named once
+            narrator.show_event(event)
         self.has_unread |= event.type in ("message.told", "turn.ended", "message.ended")
         if event.type == "message.ended":
             status, error = event.data["status"], event.data["error"] or ""
             if status != "ok" and message not in self._steering and not error.endswith("/stop"):
                 self._page.warn(f"{status}: {error}" if error else status)
             del self.open[message]
+            self._quiet.pop(message, None)
             self._steering.discard(message)
             self._open_resets.discard(message)
 
@@ -104,6 +115,9 @@ class Transcript:
         self.queued.add(message)
         if data.get("command") == "/new":
             self._open_resets.add(message)
+        if data.get("quiet"):
+            self._quiet[message] = data["schedule"]
+            return
         self._page.quote(data["text"])
         if data.get("schedule") or data.get("parent"):
             self._page.aside(f"from schedule {data['schedule']}" if data["schedule"] else "from its parent")

@@ -103,7 +103,9 @@ def take_steering(db: Transaction, host: MessageRow) -> list[Logged]:
 
 def waiting_to_steer(db: Queries, host: MessageRow) -> list[MessageRow]:
     next_up = db.at_position(host.agent_id, host.chat, QueuePosition.NEXT)
-    return [message for message in next_up if message.status == "queued"]
+    waiting = [message for message in next_up if message.status == "queued"]
+    # A quiet run may end with no reply and be left out of the conversation, along with all that has joined it.
+    return [] if waiting and db.data_at(host.seq, e.MessageQueued).quiet else waiting
 
 
 def _start(db: Queries, message: MessageRow, outputs: str, is_for_prose: bool) -> e.MessageStarted:

@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from roost.core import events as e
-from roost.core import limits
+from roost.core import limits, quiet
 from roost.core.text import clipped, one_line
 from roost.home.agent.attachments import with_attachments
 from roost.store.queries import Queries
@@ -42,11 +42,14 @@ def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.F
         parts.append(f"[Still at work: {one_line(', '.join(left), 500)}. You will hear from them in the same way.]")
     only_resumes = all(isinstance(event, e.ResumeDue | e.CommandFinished) for event in pending)
     resumes = only_resumes and any(isinstance(event, e.ResumeDue) for event in pending[:1])
+    queued = db.data_at(message.seq, e.MessageQueued)
+    if queued.quiet:
+        parts.append(quiet.INSTRUCTION)
     if decided := set_aside.decided_call(db, message):
-        task = one_line(db.data_at(message.seq, e.MessageQueued).text, 500)
+        task = one_line(queued.text, 500)
         advice = "Its result follows. Go on with that message, and reply to it."
         parts.append(f"[The user has {decided.closed.outcome} the call that was waiting for {task!r}. {advice}]")
-    return e.FollowUpStarted("\n\n".join(parts), stamp, message.steps, resumes, decided)
+    return e.FollowUpStarted("\n\n".join(parts), stamp, message.steps, resumes, decided, queued.quiet)
 
 
 def _interrupted_text(db: Queries, message: MessageRow) -> str:

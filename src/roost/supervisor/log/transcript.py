@@ -73,12 +73,17 @@ def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> 
             )
     kinds: tuple[type[e.EventData], ...] = (*_SHOWN, e.ToolFinished) if tools else _SHOWN
     undone = TurnRows(db).undone_conversation(agent_id)
+    silent: set[str] = set()
     for event in db.events_backwards(agent_id, chat, kinds):
         if not (event.message_id and event.chat):
             continue  # what a person did in the terminal, outside any message
+        if isinstance(data := event.payload, e.MessageEnded) and data.silent and not tools:
+            silent.add(event.message_id)
+        if event.message_id in silent and not isinstance(data, e.MessageTold):
+            continue  # dozens of these a day would bury the conversation
         status: str | None = None
         tool: str | None = None
-        match event.payload:
+        match data:
             case e.MessageStarted(text) | e.MessageJoined(text=text):
                 role, status = "user", db.status_of(event.message_id)
             case e.AudioTranscribed(text=text) if text:

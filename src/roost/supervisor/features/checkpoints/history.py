@@ -79,8 +79,12 @@ class History(NamedTuple):
                 heads = (turn.work_commit,) if turn.work_commit else after.heads
                 saved = e.CheckpointSaved("after", after.commit, after.root, heads, after.earlier)
                 return Files(saved, turn)
-        first = next(filter(None, (self._saved(db, turn, turn.before) for turn in self.turns)), None)
-        return Files(first, None) if first else None
+        if not (first := next((turn for turn in self.turns if self._saved(db, turn, turn.before)), None)):
+            return None
+        # Not `first.before`, which has taken in what later turns changed while this one waited.
+        *_, original = db.data_backwards(lookup.message(db, first.message_id), [e.CheckpointSaved])
+        assert isinstance(original, e.CheckpointSaved)
+        return Files(original, None)
 
     def gaps(self, db: Queries, since: Files, undone: Sequence[NumberedTurn], now: str) -> list[tuple[str, str]]:
         """Returns the checkpoints around each change that was made between these turns, or after the last."""
@@ -139,6 +143,12 @@ class History(NamedTuple):
 
 def first_line(db: Queries, turn: NumberedTurn) -> str:
     return one_line(db.data_at(turn.queued, e.MessageQueued).text.strip().partition("\n")[0], 200)
+
+
+def went_unnoticed(db: Queries, turn: NumberedTurn) -> bool:
+    """Whether it is a quiet run that has said nothing and written nothing."""
+    is_silent = turn.ended and not turn.before and db.data_at(turn.ended, e.MessageEnded).silent
+    return bool(is_silent and not any(db.data_backwards(lookup.message(db, turn.message_id), [e.MessageTold])))
 
 
 def _may_have_written(db: Queries, turn: NumberedTurn) -> bool:

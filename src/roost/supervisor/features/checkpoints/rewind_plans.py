@@ -12,10 +12,11 @@ from roost.core.turns import NumberedTurn
 from roost.core.views import Rewind
 from roost.credentials.redactor import Redactor
 from roost.home.layout import Home
+from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.supervisor.features.checkpoints import notes
 from roost.supervisor.features.checkpoints.file_plans import FilePlanner
-from roost.supervisor.features.checkpoints.history import History, NoCheckpoint
+from roost.supervisor.features.checkpoints.history import History, NoCheckpoint, went_unnoticed
 from roost.supervisor.features.checkpoints.sessions import NEW_CONVERSATION, SessionAt, Sessions
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.work.checkpoints import Checkpoints
@@ -67,7 +68,7 @@ class RewindPlanner:
         self._programs = programs
 
     async def plan(self, history: History, request: RewindRequest) -> e.RewindDue:
-        agent, move = history.agent, _move_for(history, request)
+        agent, move = history.agent, await self._store.read(lambda db: _move_for(db, history, request))
         warnings: list[str] = []
         restore, paths = None, []
         if request.files:
@@ -134,12 +135,14 @@ def _is_live(turn: NumberedTurn, undone: e.Rewound, request: RewindRequest) -> b
     )
 
 
-def _move_for(history: History, request: RewindRequest) -> _Move:
+def _move_for(db: Queries, history: History, request: RewindRequest) -> _Move:
     old, name = history.undone, history.agent.name
     if request.to is not None and request.chat:
         raise RoostError("invalid_input", "a turn is in one chat already; give `to` or `chat`, not both")
     if request.to is None:
-        live = (turn for turn in reversed(history.turns) if _is_live(turn, old, request))
+        live = (
+            turn for turn in reversed(history.turns) if _is_live(turn, old, request) and not went_unnoticed(db, turn)
+        )
         if not (turn := next((turn for turn in live if request.chat in (None, turn.chat)), None)):
             raise RoostError("conflict", f"{name} has no turn to undo; `roost rewind {name} --list` shows its turns")
         turn = turns.overlapped_by(history.turns, turn)
