@@ -304,6 +304,7 @@ class FollowUpStarted(EventData, frozen=True):
     steps: int  # how many the message has taken so far
     resumes: bool = False  # it only goes on with a turn that was cut off
     decided: "DecidedCall | None" = None  # it begins with this call
+    quiet: bool = False
 
 
 class MessageSetAside(EventData, frozen=True):
