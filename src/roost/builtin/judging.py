@@ -7,6 +7,8 @@ from roost.core import approval
 from roost.core.environ import with_home
 from roost.core.names import MAIN_CHAT
 from roost.core.tools import FileTool, Tool
+from roost.home.agent.instructions import NAMES as INSTRUCTIONS
+from roost.home.agent.workspace_files import HEARTBEAT, SOUL, USER
 
 
 def resolved_path(path: str, journal: Journal) -> str:
@@ -30,4 +32,7 @@ async def verdict_on(tool: Tool, journal: Journal) -> approval.Verdict:
     if is_a_guest and isinstance(tool, FileTool) and tool.path == outputs:
         # That folder has the attachments and long results of all chats. Each knows the names of only its own.
         places = places._replace(readable=[place for place in places.readable if place != outputs])
+    if is_a_guest:  # what is in these reaches the owner's chats too
+        shared = (SOUL, USER, HEARTBEAT, "skills", *INSTRUCTIONS)
+        places = places._replace(guarded=[*places.guarded, *(f"{places.workspace}/{name}" for name in shared)])
     return approval.judge(tool, mode=resolved.spec.approval, allow=allow, places=places)

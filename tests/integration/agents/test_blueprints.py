@@ -285,8 +285,11 @@ def test_a_faulty_blueprint_is_refused_with_its_cause(roost):
 
     for info in fleet.blueprints():
         assert fleet.check_blueprint(info.path).digest == info.digest
-        assert "{{" not in fleet.create(PublicId.from_str(info.id).name, blueprint=info.id).spec["system_prompt"]
-    assert [agent.name for agent in fleet.agents()] == ["assistant", "coder", "reviewer"]
+        created = fleet.create(
+            info.id.removeprefix("roost/").replace(":", "-").removesuffix("-1.0.0"), blueprint=info.id
+        )
+        assert "{{" not in created.spec["system_prompt"] and not created.warnings
+    assert [agent.name for agent in fleet.agents()] == ["assistant", "assistant-1.1.0", "coder", "reviewer"]
     roost.model.script = [call("write_file", path="x", content=""), "Done."]
     assert roost.wait(fleet.send("reviewer", "go").id).status == "ok"
     assert not os.listdir(fleet.agent("reviewer").dir)

@@ -135,7 +135,9 @@ def test_pages_conditional_requests_and_rate_limits(roost, repo, forge):
         forge.fail(on_the_forge(roost, forge, "roost/a"), "tests", "y" * 10**6)
         forge.review(1, "reviewer", "comment", "x" * 60_000, ("made", 1, "x" * 60_000), ("made", 1, "$ touch paged"))
     settled(roost, forge, "a", "paged")
-    texts = feedback_to(roost)
+    texts = until(
+        lambda: "yyyy" in "".join(found := feedback_to(roost)) and found, "the log, in this round or the next"
+    )
     assert (
         max(map(len, texts)) < limits.FEEDBACK_CHARS and 0 < "".join(texts).count("yyyy") * 4 <= limits.FORGE_LOG_BYTES
     )

@@ -61,10 +61,7 @@ class SlashCommands:
     ) -> str:
         spec, endpoint = agent.resolved.spec, agent.resolved.endpoint
         assert endpoint
-        # The chat of an application may be with anyone, while everyone in a chat app has been let in by name.
-        if not (
-            may_change and (chat == MAIN_CHAT or await self._store.read(lambda db: is_in_a_chat_app(db, spec, chat)))
-        ):
+        if not (may_change and await self._store.read(lambda db: _may_manage(db, spec, chat))):
             fix = f"its owner can run `roost set {agent.name} --model PROVIDER:MODEL`"
             raise RoostError("forbidden", f"the model is that of all its chats, so it cannot be changed here; {fix}")
         model = model if ":" in model else f"{endpoint.provider}:{model}"
@@ -104,11 +101,19 @@ def _stop(db: Transaction, chat: Subject) -> str:
     return f"Stopped. {left} queued {'message goes' if left == 1 else 'messages go'} on." if left else "Stopped."
 
 
+def _may_manage(db: Queries, spec: Spec, chat: str) -> bool:
+    """Whether a chat speaks for the agent's owner. With no owner named, anyone who was let into a chat app does."""
+    return spec.is_owners(chat) or (not spec.owner_chats and is_in_a_chat_app(db, spec, chat))
+
+
 def _costs(db: Queries, agent: AgentRow, chat: str) -> str:
     ledger, spec = Ledger(db), agent.resolved.spec
+    own = _sum(*ledger.of_chat(agent.id, chat))
+    if not _may_manage(db, spec, chat):
+        return f"This chat's messages have cost: {own}"
     days = {cost.name: cost for cost in ledger.costs("day", None, agent.id)}
     lines = {
-        "this chat's messages": _sum(*ledger.of_chat(agent.id, chat)),
+        "this chat's messages": own,
         "all its chats, today": _sum(cost.cost_usd, cost.known_usd, cost.estimated_usd)
         if (cost := days.get(today()))
         else _sum(0, 0, 0),

@@ -11,6 +11,7 @@ from roost.blueprints import applying, asks
 from roost.blueprints.applying import Applied
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.params import type_of
+from roost.blueprints.shipping import shipped
 from roost.config.config import Config
 from roost.core.blueprints import Param
 from roost.core.errors import BlockedError, RoostError
@@ -30,7 +31,9 @@ from roost.supervisor.specs.rules import keyless_fallbacks
 def first_use(db: Queries, resolved: ResolvedSpec) -> list[str]:
     """Returns the warnings about a new spec. Call it in the commit that creates the agent or gives it its blueprint."""
     pinned = resolved.blueprint
-    notice = asks.first_use_notice(resolved) if pinned and db.blueprints.has_one_agent(pinned) else []
+    is_new = pinned and db.blueprints.has_one_agent(pinned)
+    is_worth_a_notice = is_new and pinned and all(ours.root.digest != pinned.digests[0] for ours in shipped().values())
+    notice = asks.first_use_notice(resolved) if is_worth_a_notice else []
     return [*notice, *keyless_fallbacks(resolved)]
 
 

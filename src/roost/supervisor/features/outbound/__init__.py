@@ -49,7 +49,9 @@ class Outbound:
             return []
         if not (failing := [outlet.name for outlet in outlets if outlet.state == "failing"]):
             return []
-        return [f"{' and '.join(failing)} {'are' if len(failing) > 1 else 'is'} failing; `roost notify` says why"]
+        is_locked = any("roost secret unlock" in (outlet.error or "") for outlet in outlets)
+        advice = "run `roost secret unlock`" if is_locked else "`roost notify` says why"
+        return [f"{' and '.join(failing)} {'are' if len(failing) > 1 else 'is'} failing; {advice}"]
 
     def pairings(self) -> "Pairings":
         """Return the pairings. Even with a broken config, one can be cancelled."""

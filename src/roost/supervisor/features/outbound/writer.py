@@ -132,7 +132,10 @@ class _OutboxWriter:
             if not any(other.type == e.MessageQueued.type for other in self._db.emitted):  # /stop has its own reply
                 say(after=f"[Cancelled: {data.error}]", cause=f"cancelled:{origin.lane}:{self._db.emitted[0].seq}")
         elif data.status == "ok":
-            say(data.reply or "", after="" if data.reply else f"[{message.agent} finished, and gave no reply]")
+            if data.reply:
+                say(data.reply)
+            elif not any(self._db.data_backwards(message, [e.MessageTold])):  # such as a file with no words
+                say(after=f"[{message.agent} finished, and gave no reply]")
         else:
             ending = f"[{message.agent} ended {data.status}: {data.error}]{schedule_pause_note(self._db, message)}"
             if isinstance(data, e.TurnEnded):
