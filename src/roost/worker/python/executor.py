@@ -123,8 +123,18 @@ class AgentExecutor:
             return f"it is{_at(_stack_of(busy[0])) or ' in a thread'}"
         if description := await self.describe_blocked_loop():
             return description
-        frames = [(frame, frame.f_lineno) for task in list(self._tasks) for frame in _frames_of(task)]
-        return f"it is{_at(traceback.StackSummary.extract(frames)) or ' in a task'}"
+        found: asyncio.Queue[list[tuple[Any, int]]] = asyncio.Queue()
+
+        def look() -> None:  # on the agent's loop, since a task that is running does not show what it awaits
+            frames = [(frame, frame.f_lineno) for task in list(self._tasks) for frame in _frames_of(task)]
+            self._worker_loop.call_soon_threadsafe(found.put_nowait, frames)
+
+        where = ""
+        if self._loop:
+            self._loop.soon(look)
+            with contextlib.suppress(TimeoutError):
+                where = _at(traceback.StackSummary.extract(await asyncio.wait_for(found.get(), _PING_S)))
+        return f"it is{where or ' in a task'}"
 
     def adopt(self, task: asyncio.Task[Any]) -> None:
         self._tasks.add(task)
