@@ -5,7 +5,6 @@ import json
 import tomllib
 from datetime import UTC, datetime
 
-import openai
 import pytest
 
 from roost.config.config import parse_config
@@ -76,6 +75,8 @@ def test_a_recording_is_measured_by_its_header_or_bounded_by_its_size():
 
 
 def test_the_request_is_the_one_that_openais_sdk_makes():
+    import openai  # here, since another test of this file runs where only Roost's dependencies are
+
     with Transcriptions() as server, openai.OpenAI(base_url=server.url, api_key=KEY) as sdk:
         theirs = sdk.audio.transcriptions.create(model="gpt-transcribe", file=("audio.wav", wav()))
         text, reader = send(server, "openai:gpt-transcribe", Recording.of("private name.opus", wav()))
