@@ -2,7 +2,6 @@
 
 import re
 from typing import Literal
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
@@ -39,6 +38,7 @@ class McpLogin(Struct, frozen=True, kw_only=True):
 def secret_name(url: str) -> str:
     """Names the secret that holds the login for exactly this URL. It shows only the host, as a path may be a key."""
     from hashlib import sha256
+    from urllib.parse import urlsplit
 
     try:
         host = urlsplit(url).hostname or ""

@@ -42,8 +42,6 @@ from roost.supervisor.features.checkpoints.forks import Forks
 from roost.supervisor.features.checkpoints.rewind_plans import RewindPlanner
 from roost.supervisor.features.checkpoints.rewinds import Rewinds
 from roost.supervisor.features.checkpoints.turn_diffs import TurnDiffs
-from roost.supervisor.features.default_model import DefaultModel
-from roost.supervisor.features.mcp_logins import McpLogins
 from roost.supervisor.features.merges.candidates import Candidates
 from roost.supervisor.features.merges.diffs import Diffs
 from roost.supervisor.features.merges.dry_runs import DryRuns
@@ -98,9 +96,8 @@ from roost.supervisor.turns.runner import TurnRunner
 from roost.supervisor.turns.scheduler import Scheduler
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
 from roost.supervisor.turns.slots import Slots
-from roost.supervisor.turns.steps import WorkspaceSteps, save_first_checkpoint
+from roost.supervisor.turns.steps import TurnStep, WorkspaceSteps, needs_a_transcript, save_first_checkpoint
 from roost.supervisor.turns.store_tools import StoreTools
-from roost.supervisor.turns.transcription import Transcriber
 from roost.supervisor.turns.turn import TurnServices
 from roost.supervisor.work.checkpoints import Checkpoints
 from roost.supervisor.work.fresh_checks import FreshChecks
@@ -116,12 +113,15 @@ from roost.supervisor.workers.pool import Workers
 from roost.supervisor.workers.provisioner import Provisioner
 
 if TYPE_CHECKING:
+    from roost.supervisor.features.default_model import DefaultModel
+    from roost.supervisor.features.mcp_logins import McpLogins
     from roost.supervisor.features.nanobot.importer import NanobotImporter
     from roost.supervisor.features.outbound.manager import OutletManager
     from roost.supervisor.features.pulls.requests import PullRequests
     from roost.supervisor.features.retention.sweep import Sweep
     from roost.supervisor.features.tunnels.gateway import Gateway
     from roost.supervisor.features.tunnels.proxy import Proxy
+    from roost.supervisor.turns.transcription import Transcriber
 
 # `down` stops the workers too, `restart` starts a successor, and `leave` does neither.
 Exit = Literal["down", "restart", "leave"]
@@ -158,7 +158,7 @@ class Supervisor:
         self.blueprints = blueprints = Blueprints(home, store, lambda: source.config.defaults)
         self.templates = templates = Templates(home, store, blueprints, lambda: source.config)
         self.secrets = Secrets(home, store, source, environments, keyring)
-        self._mcp_tokens = mcp_tokens = McpTokens(store, self.secrets)
+        self._mcp_tokens = McpTokens(store, self.secrets)
         self._routes = routes = KeyRoutes(source, keyring, self.secrets)
         self.repos = repos = RepoConfigs(home, store, redactor)
         resolver = SpecResolver(home, source, repos, environments, keyring, templates, prices, routes)
@@ -166,7 +166,9 @@ class Supervisor:
         # Workers, and the work that they leave in git
         runtimes = Runtimes(home)
         self._workers = workers = Workers(runtimes, store, redactor.mask)
-        provisioner = Provisioner(home, store, source, environments, templates, self.secrets, routes, workers)
+        self._provisioner = provisioner = Provisioner(
+            home, store, source, environments, templates, self.secrets, routes, workers
+        )
         self.worktrees = worktrees = Worktrees(home, store, environments, resolver, workers, provisioner)
         self._work_states = work_states = WorkStates(store, redactor, worktrees)
         self._saves = saves = Saves(store, workers, worktrees, work_states)
@@ -202,11 +204,10 @@ class Supervisor:
         intake = Intake(store, worktrees, saves, due, parent_diffs, programs.reads_prose)
         verdicts, preflights = Verdicts(store, worktrees, saves, fresh_checks), Preflights(store, fresh_checks)
         commands = SetupAndCheck(home, redactor, verdicts)
-        transport = self._model_client.transport
         steps = [
             Consent(home, source, redactor).step(),
             *WorkspaceSteps(home, store, provisioner, worktrees, due, intake, commands, preflights).in_order(),
-            Transcriber(home, source, environments, keyring, transport, prices, budgets, self._model_calls).step(),
+            TurnStep(needs_a_transcript, lambda turn: self._transcriber.run(turn)),
         ]
         before_writing = partial(save_first_checkpoint, checkpoints)
         services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, redactor, before_writing)
@@ -253,11 +254,9 @@ class Supervisor:
         # Features
         self.tokens = Tokens(store)
         self.browsers = Browsers(self.tokens)
-        self.mcp_logins = McpLogins(home, store, redactor, environments, self.secrets, mcp_tokens, provisioner)
         self.schedules = Schedules(store, redactor)
         self.callers = CallerActions(home, store, source, templates, self.agents, self.inbox)
         self.model_check = ModelCheck(source, environments, resolver, prices, keyring, models, self._model_calls)
-        self.default_model = DefaultModel(home, source, environments, keyring, self.secrets, self.model_check)
         self.turn_diffs = TurnDiffs(store, redactor, due, worktrees)
         self.diffs = Diffs(store, redactor, worktrees, self.turn_diffs)
         planner = RewindPlanner(home, store, redactor, worktrees, checkpoints, programs)
@@ -394,6 +393,39 @@ class Supervisor:
     def handover(self) -> Handover:
         """Returns the in-memory state that a successor needs: the environment, the keys and the API's flags."""
         return Handover(self.environments.default, [HeldKey(*key) for key in self._keyring.held()], self.api_flags)
+
+    # Most supervisors never need these parts, so they are not loaded at start-up.
+
+    @cached_property
+    def mcp_logins(self) -> "McpLogins":
+        from roost.supervisor.features.mcp_logins import McpLogins
+
+        return McpLogins(
+            self.home, self.store, self.redactor, self.environments, self.secrets, self._mcp_tokens, self._provisioner
+        )
+
+    @cached_property
+    def default_model(self) -> "DefaultModel":
+        from roost.supervisor.features.default_model import DefaultModel
+
+        return DefaultModel(
+            self.home, self.config_source, self.environments, self._keyring, self.secrets, self.model_check
+        )
+
+    @cached_property
+    def _transcriber(self) -> "Transcriber":
+        from roost.supervisor.turns.transcription import Transcriber
+
+        return Transcriber(
+            self.home,
+            self.config_source,
+            self.environments,
+            self._keyring,
+            self._model_client.transport,
+            self._prices,
+            self._budgets,
+            self._model_calls,
+        )
 
     @cached_property
     def nanobot(self) -> "NanobotImporter":

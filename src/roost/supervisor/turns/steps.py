@@ -141,6 +141,11 @@ async def save_first_checkpoint(checkpoints: Checkpoints, turn: RunningTurn) -> 
         await turn.record(*events)
 
 
+def needs_a_transcript(turn: RunningTurn) -> bool:
+    """A Python agent gets its attachments as files, and no prose."""
+    return turn.message.has_audio and turn.message.kind_traits.program != "class"
+
+
 def _may_need_a_preflight(turn: RunningTurn) -> bool:
     resolved, work = turn.resolved, turn.message.work
     return bool(

@@ -30,7 +30,6 @@ from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.specs.environments import ClientEnvironments
-from roost.supervisor.turns.steps import TurnStep
 from roost.supervisor.turns.turn import RunningTurn
 from roost.system.safe_open import open_inside
 
@@ -79,11 +78,7 @@ class Transcriber:
         self._limiter = limiter
         self._calls = calls
 
-    def step(self) -> TurnStep:
-        # A Python agent gets its attachments as files, and no prose.
-        return TurnStep(lambda turn: turn.message.has_audio and turn.message.kind_traits.program != "class", self._run)
-
-    async def _run(self, turn: RunningTurn) -> None:
+    async def run(self, turn: RunningTurn) -> None:
         outage = None
         for path in await turn.read(lambda db: _left_to_do(db, turn.message)):
             turn.activity = f"transcribing {_name_of(path)}"
