@@ -35,7 +35,7 @@ def read_prompt_inputs(home: Home, files: AgentFiles, resolved: ResolvedSpec, ch
     instructions = read_prompt(spec.system_prompt_file) if spec.system_prompt_file else spec.system_prompt
     if instructions is None and os.path.lexists(files.prompt):
         instructions = last_good.load(files.prompt, str.strip)
-    skills = with_workspace_skills(resolved, _skills(home, files, spec, last_good), last_good.warnings)
+    skills = with_workspace_skills(resolved, _skill_places(home, files, spec), last_good)
     # A child may be working for any of its parent's chats.
     knows_the_owner = spec.memory_of(chat) == MAIN_CHAT and not resolved.parents_data
     persona = read_documents(resolved, [SOUL, USER] if knows_the_owner else [SOUL], last_good.warnings)
@@ -55,7 +55,8 @@ def read_prompt_inputs(home: Home, files: AgentFiles, resolved: ResolvedSpec, ch
 
 def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
     """Returns the paths that the approval rules treat specially for this agent. Blocks."""
-    skills = [os.path.dirname(skill.path) for skill in _skills(home, files, spec, LastGoodCopy(files.kept))]
+    found = find_skills(_skill_places(home, files, spec), LastGoodCopy(files.kept))
+    skills = [os.path.dirname(skill.path) for skill in found]
     configured = [] if spec.mcp_file is None else [spec.mcp_file]
     memory, history = ([], []) if spec.memory == "off" else ([files.memory], [files.history])
     return Places(
@@ -69,5 +70,5 @@ def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
     )
 
 
-def _skills(home: Home, files: AgentFiles, spec: Spec, last_good: LastGoodCopy) -> list[Skill]:
-    return find_skills([home.skills, files.skills, *spec.skills], last_good)
+def _skill_places(home: Home, files: AgentFiles, spec: Spec) -> list[str]:
+    return [home.skills, files.skills, *spec.skills]

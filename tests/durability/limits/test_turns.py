@@ -37,7 +37,7 @@ def stored(result):
 @pytest.mark.limit("CONFIG_BYTES", "PROMPT_DOCUMENT_CHARS")
 def test_files_that_a_person_writes(roost, name):
     roost.configure("#" * limits.CONFIG_BYTES)
-    roost.fleet.create(name, dir=roost.work, data_dir=roost.work)
+    roost.fleet.create(name, dir=roost.work, data_dir=roost.work, memory="shared")
     for size in (limits.CONFIG_BYTES + 1, FAR):
         sparse(roost.home / "config.toml", size)
         with refused("config.toml", "limit of 1 MiB"):

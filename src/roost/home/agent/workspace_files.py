@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from roost.core import limits
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.text import printable
-from roost.home.agent.skills import Skill, describe_skill
+from roost.home.agent.last_good import LastGoodCopy
+from roost.home.agent.skills import Skill, describe_skill, find_skills
 from roost.home.files import misnamed, read_text
 
 SOUL, USER, HEARTBEAT = "SOUL.md", "USER.md", "HEARTBEAT.md"
@@ -37,10 +38,13 @@ def read_in_workspace(resolved: ResolvedSpec, path: str) -> str:
         return ""
 
 
-def with_workspace_skills(resolved: ResolvedSpec, others: list[Skill], warnings: list[str]) -> list[Skill]:
-    """Adds each skills/NAME/SKILL.md to the agent's other skills, which win a clash."""
-    skills = {skill.name: skill for skill in others}
-    for path in _skill_files(f"{resolved.spec.dir}/skills"):
+def with_workspace_skills(resolved: ResolvedSpec, places: list[str], last_good: LastGoodCopy) -> list[Skill]:
+    """Returns the skills in `places` and each skills/NAME/SKILL.md. The former win a clash."""
+    found, folder, warnings = find_skills(places, last_good), f"{resolved.spec.dir}/skills", last_good.warnings
+    if os.path.realpath(folder) in map(os.path.realpath, places):
+        return found
+    skills = {skill.name: skill for skill in found}
+    for path in _skill_files(folder):
         if len(skills) >= limits.SKILLS:
             warnings.append(f"an agent may have {limits.SKILLS} skills; those from {path} on are left out")
             break
