@@ -143,10 +143,7 @@ class Replayer(Renumbering):
         replay.finish(agent_id)
         if db.running(agent_id) or any(message.blocked for message in db.open_messages(agent_id)):
             raise Damaged("a message in it is still running")
-        if (
-            db.count_open(agent_id) > limits.INBOX_MESSAGES
-            or sum(not one.is_heartbeat for one in db.schedules(agent_id)) > limits.SCHEDULES
-        ):
+        if db.count_open(agent_id) > limits.INBOX_MESSAGES or len(db.added_schedules(agent_id)) > limits.SCHEDULES:
             raise Damaged("it has more queued messages or schedules than an agent may")
         for request in db.open_requests_of(agent_id):
             db.emit(self.agent, e.RequestClosed(request.id, "expired"))

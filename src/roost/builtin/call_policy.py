@@ -35,7 +35,7 @@ from roost.core.tools import (
 )
 from roost.home.isolation.mounts import places_on_host
 from roost.system.safe_open import open_inside
-from roost.system.time_zone import zone_name
+from roost.system.time_zone import zone_name_for
 from roost.worker import diffs, editing
 from roost.worker.textfile import ToolError, version_of
 
@@ -127,7 +127,7 @@ async def _check_schedule(
         if tool.action == "remove":
             text = request_texts.for_removal(*await journal.turn.chat.schedule(tool.id, resolved.spec), now)
         else:
-            tz = tool.tz or await asyncio.to_thread(zone_name, resolved.environ | resolved.spec.env)
+            tz = tool.tz or await asyncio.to_thread(zone_name_for, resolved)
             timing = parse_timing(tool.cron, tool.every, tool.at, tz, now)
             text = request_texts.for_new_schedule(tool, timing, now)
             moment = datetime.fromtimestamp(timing.at, zone(tz)).isoformat() if timing.once and timing.at else None

@@ -3,12 +3,12 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from hashlib import sha256
 from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
 from roost.core import limits
+from roost.core.attachment_names import given_name, stored_name
 
 Button = Literal["approve", "deny"]
 Style = Literal["bold", "italic", "strike", "code"]
@@ -64,7 +64,7 @@ class OutgoingFile(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def name(self) -> str:
-        return os.path.basename(self.path).partition("-")[2] or "file"
+        return given_name(self.path) or "file"
 
     async def read(self) -> bytes:
         """Return the file's content. Raises a final DeliveryError if it is gone, or is not what the agent sent."""
@@ -76,7 +76,7 @@ class OutgoingFile(msgspec.Struct, frozen=True, omit_defaults=True):
                 data = file.read(limits.ATTACHMENT_BYTES) or b""
         except OSError as error:
             raise DeliveryError(f"Roost's copy cannot be read ({error.strerror})", final=True) from None
-        if not os.path.basename(self.path).startswith(f"{sha256(data).hexdigest()[:16]}-"):
+        if os.path.basename(self.path) != stored_name(given_name(self.path), data):
             raise DeliveryError("Roost's copy has been changed", final=True)
         return data
 

@@ -8,7 +8,7 @@ from roost.core.resolved_spec import ResolvedSpec
 from roost.core.timing import Timing, parse_hours
 from roost.store.queries import Queries
 from roost.store.rows import EventRow, MessageRow
-from roost.system.time_zone import zone_name
+from roost.system.time_zone import zone_name_for
 
 # What the heartbeat's budget counts for a model whose price is not known. Few cost more.
 ASSUMED_PRICE = Price(input=5.0, output=25.0)
@@ -26,7 +26,7 @@ def follow_spec(db: Queries, event: EventRow, resolved: ResolvedSpec) -> None:
     if not spec.heartbeat or resolved.parents_data:
         db._db.execute("DELETE FROM schedules WHERE id = ?", (schedule_id,))
         return
-    tz, hours = zone_name(resolved.environ | spec.env), parse_hours(spec.heartbeat_hours)
+    tz, hours = zone_name_for(resolved), parse_hours(spec.heartbeat_hours)
     timing = Timing(tz, every=spec.heartbeat, at=event.time, hours=hours)
     if (old := db.schedule(schedule_id)) and old.timing.every == timing.every:
         timing = msgspec.structs.replace(timing, at=old.timing.at)  # so that other changes do not put it off

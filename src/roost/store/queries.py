@@ -323,6 +323,10 @@ class Queries:
     def schedule(self, schedule_id: str) -> ScheduleRow | None:
         return self._first(ScheduleRow, f"{_SCHEDULES} AND s.id = ?", schedule_id)
 
+    def added_schedules(self, agent_id: str) -> list[ScheduleRow]:
+        """Returns those that count towards the limit. The heartbeat follows from the spec, and does not."""
+        return [schedule for schedule in self.schedules(agent_id) if not schedule.is_heartbeat]
+
     def schedules(self, agent_id: str | None) -> list[ScheduleRow]:
         if agent_id is None:
             return self._all(ScheduleRow, f"{_SCHEDULES} ORDER BY s.rowid")

@@ -20,6 +20,10 @@ def zone_name(environ: Mapping[str, str]) -> str:
     return "UTC"
 
 
+def zone_name_for(resolved: ResolvedSpec) -> str:
+    return zone_name(resolved.environ | resolved.spec.env)
+
+
 def zone_for(resolved: ResolvedSpec) -> tzinfo | None:
     """Returns the agent's time zone, or None if it uses the machine's."""
     environ = resolved.environ | resolved.spec.env

@@ -32,6 +32,7 @@ MessageText = Annotated[str, Meta(extra_json_schema={"minLength": 1}, examples=[
 Key = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": limits.LABEL_CHARS})]
 Timeout = Annotated[Seconds, seconds, Meta(ge=0, le=limits.DURATION_S)]
 Age = Annotated[str | float | None, Meta(examples=["30d"])]
+SecretsPassword = Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")]
 Natural = Annotated[int, Meta(ge=0, le=2**53)]
 After = Annotated[tuple[str, ...], Meta(description="Agents or messages that have to end ok first.")]
 EventPages = AsyncGenerator[list[EventRow], None]

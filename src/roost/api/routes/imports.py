@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from roost.api.http.routing import Environ, route
+from roost.api.http.routing import Environ, SecretsPassword, route
 from roost.core.assistant import ASSISTANT
 from roost.core.views import Imported
 from roost.supervisor.app import Supervisor
@@ -16,7 +16,7 @@ class NanobotImport(Struct):
     dir: Annotated[str, Meta(description="nanobot's home or workspace: an absolute path on the supervisor's machine.")]
     name: str = ASSISTANT
     dry_run: bool = False
-    password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
+    password: SecretsPassword = None
     environ: Environ = None
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from roost.api.http.routing import Environ, route
+from roost.api.http.routing import Environ, SecretsPassword, route
 from roost.core.mcp_logins import McpLogin, StartedMcpLogin
 from roost.supervisor.app import Supervisor
 
@@ -14,7 +14,7 @@ class RemoteServer(Struct, kw_only=True):
 
     server: Annotated[str, Meta(description="Its name in the config.", examples=["docs"])]
     agent: Annotated[str | None, Meta(description="Whose server it is. Default: one in the home's mcp.json.")] = None
-    password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
+    password: SecretsPassword = None
     environ: Environ = None
 
 

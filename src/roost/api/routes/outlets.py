@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from roost.api.http.routing import Environ, route
+from roost.api.http.routing import Environ, SecretsPassword, route
 from roost.core import limits
 from roost.core.outlet_setup import OutletNeeds, Pairing
 from roost.core.views import Outgoing, Outlet
@@ -47,7 +47,7 @@ class NewTarget(Struct):
     name: Annotated[str | None, Meta(description="Of its table. By default, the kind.")] = None
     tokens: Annotated[dict[str, str], Meta(description="By variable. One that is set may be left out.")] = {}
     on: Annotated[tuple[str, ...] | None, Meta(description="By default needs_person, failed and cap.")] = None
-    password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
+    password: SecretsPassword = None
     environ: Environ = None
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from roost.api.http.routing import Environ, route
+from roost.api.http.routing import Environ, SecretsPassword, route
 from roost.core.secrets import Secret
 from roost.supervisor.app import Supervisor
 
@@ -19,7 +19,7 @@ class NewSecret(Struct):
     """The value of a secret."""
 
     value: Annotated[str, Meta(examples=["not-a-real-secret"])]
-    password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
+    password: SecretsPassword = None
     environ: Environ = None
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from roost.api.http.routing import Environ, ServerControl, Text, route
+from roost.api.http.routing import Environ, SecretsPassword, ServerControl, Text, route
 from roost.core.errors import RoostError
 from roost.core.views import Finding, ProviderInfo, Status
 from roost.supervisor.app import Supervisor
@@ -81,7 +81,7 @@ class ModelChoice(ClientEnviron, kw_only=True):
     model: str
     key: Annotated[str | None, Meta(description="Without one, a key that Roost holds is used.")] = None
     base_url: str | None = None
-    password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
+    password: SecretsPassword = None
 
 
 @route("PUT", "/api/default-model", waits=True)

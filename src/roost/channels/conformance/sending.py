@@ -3,13 +3,13 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator
-from hashlib import sha256
 from pathlib import Path
 from typing import get_args
 
 from roost.channels.conformance.stand_in import Trouble
 from roost.channels.conformance.trial import Check, Trial, expect
 from roost.channels.protocol import POST_UNITS, Block, DeliveryError, OutgoingFile, Post, Run
+from roost.core.attachment_names import stored_name
 
 _MARKUP = "*a* _b_ `c` <i>d</i> &amp; [e](https://example.com) @everyone <!channel> <@U1> 😀"
 _URL = "https://example.com/a?b=c"
@@ -86,7 +86,7 @@ async def a_file_is_sent(trial: Trial) -> None:
 def _post_with_a_file() -> Iterator[Post]:
     name, data = _FILE
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, f"{sha256(data).hexdigest()[:16]}-{name}")).write_bytes(data)
+        (path := Path(folder, stored_name(name, data))).write_bytes(data)
         yield Post(_NO_FILE, file=OutgoingFile(str(path)))
 
 

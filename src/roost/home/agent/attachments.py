@@ -5,9 +5,9 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from hashlib import sha256
 
 from roost.core import limits
+from roost.core.attachment_names import stored_name
 from roost.core.events import Attachment
 from roost.core.images import Image, media_type_of
 from roost.home.layout import file_error
@@ -19,7 +19,7 @@ _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 def store(directory: str, name: str, data: bytes) -> Attachment:
     """Writes an attachment and syncs it. Its path follows from its content, so storing it again changes nothing."""
     plain_name = _plain(os.path.basename(name))
-    path = f"{directory}/{sha256(data).hexdigest()[:16]}-{plain_name}"
+    path = f"{directory}/{stored_name(plain_name, data)}"
     try:
         os.makedirs(directory, mode=0o700, exist_ok=True)
         write_whole(path, data, synced=True)

@@ -17,7 +17,7 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, ScheduleRow
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor.log import posting
-from roost.system.time_zone import zone_name
+from roost.system.time_zone import zone_name_for
 
 FAILURES_TO_PAUSE = 5
 BY_A_PERSON = "paused by a person"
@@ -77,10 +77,10 @@ class When(NamedTuple):
 def add(db: Transaction, agent: AgentRow, chat: str, text: str, when: When) -> Schedule:
     limits.check_message(text)
     posting.check_chat(agent, chat)
-    if sum(not other.is_heartbeat for other in db.schedules(agent.id)) >= limits.SCHEDULES:
+    if len(db.added_schedules(agent.id)) >= limits.SCHEDULES:
         raise RoostError("too_large", f"{agent.name} is at its limit of {limits.SCHEDULES} schedules; remove some")
     now, resolved = time.time(), agent.resolved
-    tz = when.tz or zone_name(resolved.environ | resolved.spec.env)
+    tz = when.tz or zone_name_for(resolved)
     timing = parse_timing(when.cron, when.every, when.at, tz, now)
     added = e.ScheduleAdded(new_id("c"), text, timing, timing.next_after(now) or now, when.quiet)
     db.emit(Subject(agent.id, agent.name, None, chat), added)

@@ -109,7 +109,7 @@ def cancel_child(db: Transaction, parent: Parent, name: str) -> str:
 def list_children(db: Queries, parent: Parent, name: str) -> str:
     if name:
         return _describe(db, _child(db, parent, name), 8 * limits.RESULT_EDGE_BYTES)
-    children = [child for child in db.children(parent.agent_id) if _is_seen_by(db, parent, child)][-_MAX_LISTED:]
+    children = _children_of(db, parent)[-_MAX_LISTED:]
     return "\n".join(one_line(_describe(db, child, 10**6), 150) for child in children) or "You have no children."
 
 
@@ -205,9 +205,12 @@ def _has_more_access(child: ResolvedSpec, parent: ResolvedSpec) -> bool:
 def _child(db: Queries, parent: Parent, name: str) -> AgentRow:
     if (child := db.agent_named(name)) and child.parent_id == parent.agent_id and _is_seen_by(db, parent, child):
         return child
-    names = [child.name for child in db.children(parent.agent_id) if _is_seen_by(db, parent, child)]
-    advice = suggest(name, names, "list_children names them")
+    advice = suggest(name, [child.name for child in _children_of(db, parent)], "list_children names them")
     raise RoostError("not_found", f"you have no child {name[:80]!r}; {advice}")
+
+
+def _children_of(db: Queries, parent: Parent) -> list[AgentRow]:
+    return [child for child in db.children(parent.agent_id) if _is_seen_by(db, parent, child)]
 
 
 def _is_seen_by(db: Queries, parent: Parent, child: AgentRow) -> bool:

@@ -6,12 +6,12 @@ turn goes on with the file and the reason, instead of waiting for the service.
 
 import asyncio
 import contextlib
-import os
 from collections.abc import AsyncIterator
 
 from roost.config.transcription import EXAMPLE
 from roost.core import events as e
 from roost.core import limits, models
+from roost.core.attachment_names import given_name
 from roost.core.audio import is_audio
 from roost.core.driver import CallLog, OverBudget, Payer, SpendLimiter
 from roost.core.errors import RoostError, UnpricedError
@@ -81,14 +81,14 @@ class Transcriber:
     async def run(self, turn: RunningTurn) -> None:
         outage = None
         for path in await turn.read(lambda db: _left_to_do(db, turn.message)):
-            turn.activity = f"transcribing {_name_of(path)}"
+            turn.activity = f"transcribing {given_name(path)}"
             try:
                 if outage:
                     raise outage
                 await self._transcribe(turn, path)
             except _NotTranscribed as failure:
                 outage = failure if failure.by_the_service else None
-                warning = f"{_name_of(path)} was not transcribed: {failure}"
+                warning = f"{given_name(path)} was not transcribed: {failure}"
                 await turn.record(e.AudioTranscribed(path, error=str(failure)), e.MessageWarned((warning,)))
         turn.activity = None
 
@@ -186,8 +186,3 @@ def _load(outputs: str, path: str) -> Recording:
     if not data:
         raise _NotTranscribed("the file is empty; record it again")
     return Recording.of(path, data)
-
-
-def _name_of(path: str) -> str:
-    """The name that the file came with, without the hash that its copy has in front."""
-    return os.path.basename(path).partition("-")[2]

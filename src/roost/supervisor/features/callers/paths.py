@@ -13,6 +13,7 @@ from typing import Any
 
 from roost.config.mcp import parse_servers
 from roost.core import limits
+from roost.core.attachment_names import given_name
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.spec import is_inline
@@ -89,8 +90,8 @@ class AllowedPaths:
         texts = [with_our_decorator(self.read("tools", path)) for path in paths]
         check_tool_files(paths)
         copies = list(map(self._copy, paths, texts))
-        names = set(map(_original_name, copies))
-        kept = (path for path in present if not (holds(copies_in(self._home), path) and _original_name(path) in names))
+        names = set(map(given_name, copies))
+        kept = (path for path in present if not (holds(copies_in(self._home), path) and given_name(path) in names))
         return [*kept, *copies]
 
     def copy(self, field: str, path: str) -> str:
@@ -146,10 +147,6 @@ class AllowedPaths:
 def copies_in(home: Home) -> str:
     """Return the directory that holds the copies of callers' files."""
     return f"{home.path}/given"
-
-
-def _original_name(copy: str) -> str:
-    return os.path.basename(copy).partition("-")[2]
 
 
 def _inside(directory: str, path: str) -> bool:

@@ -31,7 +31,7 @@ from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor.features.nanobot import documents
 from roost.supervisor.features.nanobot.jobs import Job, read_jobs
-from roost.supervisor.features.nanobot.placing import Placer
+from roost.supervisor.features.nanobot.placing import KEPT, Placer
 from roost.supervisor.features.nanobot.servers import Server, read_servers
 from roost.supervisor.features.nanobot.settings import Settings, keys_in, list_the_rest, read_settings
 from roost.supervisor.features.nanobot.skills import File, Skill, read_skills
@@ -227,16 +227,15 @@ def _spec_changes(agent: AgentRow | None, settings: Settings, secrets: list[str]
     wanted: dict[str, Any] = {}
     if spec.isolated:  # its servers get only what it is granted
         wanted["secrets"] = tuple(dict.fromkeys((*spec.secrets, *secrets)))
-    kept = "the agent has a different one, which is kept"
     if (interval := settings.heartbeat) is not None:
         if agent and agent.resolved.sources.get("heartbeat") == GIVEN and spec.heartbeat != interval:
-            report.leave("heartbeat", kept)
+            report.leave("heartbeat", KEPT)
         else:
             wanted["heartbeat"] = interval
             hours = f"but only in the `heartbeat_hours` {spec.heartbeat_hours}"
             report.bring("heartbeat", f"{described(None, interval)}, {hours}" if interval else "off")
     if settings.zone and spec.env.get("TZ", settings.zone) != settings.zone:
-        report.leave("time zone", kept)
+        report.leave("time zone", KEPT)
     elif settings.zone:
         wanted["env"] = spec.env | {"TZ": settings.zone}
         report.bring("time zone", settings.zone)
@@ -253,7 +252,7 @@ def _new_jobs(db: Queries, agent: AgentRow | None, jobs: list[Job], report: Repo
     def key(chat: str, text: str, timing: Timing) -> object:
         return chat, text, timing.cron, timing.every, timing.once and timing.at
 
-    schedules = [one for one in db.schedules(agent.id) if not one.is_heartbeat] if agent else []
+    schedules = db.added_schedules(agent.id) if agent else []
     known = {key(one.chat, one.text, one.timing) for one in schedules}
     new: list[Job] = []
     for job in jobs:

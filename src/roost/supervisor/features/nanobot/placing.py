@@ -16,7 +16,7 @@ from roost.supervisor.features.nanobot.skills import File
 from roost.supervisor.features.nanobot.source import Folder, Table
 from roost.system.disk import sync, write_whole
 
-_KEPT = "the agent has a different one, which is kept"
+KEPT = "the agent has a different one, which is kept"
 
 
 class Placer:
@@ -40,7 +40,7 @@ class Placer:
             with contextlib.suppress(ValueError):
                 if all(workspace.data(path + name, len(file.data)) == file.data for name, file in files.items()):
                     return
-            raise ValueError(_KEPT)
+            raise ValueError(KEPT)
         parent, name = os.path.split(f"{self._files.workspace}/{path}")
         if os.path.islink(parent) or os.path.isfile(parent):
             raise ValueError(f"{parent} is not a folder of the agent's own")
@@ -51,7 +51,7 @@ class Placer:
         folder = os.open(parent, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)  # the agent may be making links
         try:
             if workspace.has(path):
-                raise ValueError(_KEPT)
+                raise ValueError(KEPT)
             os.rename(f"{self._staging}/new", name, dst_dir_fd=folder)
         finally:
             os.close(folder)
@@ -84,7 +84,7 @@ class Placer:
         content = read_text(self._files.mcp_config) if os.path.lexists(self._files.mcp_config) else "{}"
         if name in (entries := server_entries(content)):
             if entries[name] != entry:
-                raise ValueError(_KEPT)
+                raise ValueError(KEPT)
             return
         try:
             config = json.loads(content)
